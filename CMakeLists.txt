@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.21)
+project(opbook LANGUAGES CXX)
+
+option(OPBOOK_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT MSVC)
+  add_compile_options(-Wall -Wextra $<$<BOOL:${OPBOOK_WERROR}>:-Werror>)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(pybind11 CONFIG REQUIRED)
+
+# The runtime knows nothing of Python. It is linked into libopbook, for C, and into opbook._core.
+file(GLOB runtime_sources CONFIGURE_DEPENDS src/runtime/*.cc)
+list(FILTER runtime_sources EXCLUDE REGEX "c_api.cc$")
+add_library(runtime OBJECT ${runtime_sources})
+target_include_directories(runtime PUBLIC include INTERFACE src)
+target_link_libraries(runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(opbook SHARED src/runtime/c_api.cc)
+target_link_libraries(opbook PRIVATE runtime)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cc)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+target_link_libraries(_core PRIVATE runtime Python::NumPy)
+target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/stl.h>)
+
+# The built-in ops are an op library like any other.
+set(OPBOOK_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/include")
+set(OPBOOK_SUPPORT_DIR "${PROJECT_SOURCE_DIR}/src/support")
+include(cmake/opbook-library.cmake)
+file(GLOB op_sources CONFIGURE_DEPENDS src/ops/*.cc)
+add_library(ops_settings INTERFACE)
+add_library(ops MODULE ${op_sources})
+set_target_properties(ops PROPERTIES PREFIX "")
+_opbook_make_library(ops baseline ops_settings)
+list(REMOVE_ITEM OPBOOK_ISAS x86-64-v4)  # Most are bound by memory, and every reader compiles them.
+_opbook_add_tuned_builds(ops ops_settings opbook/lib ${op_sources})
+
+install(TARGETS _core LIBRARY DESTINATION opbook)
+install(TARGETS opbook ops LIBRARY DESTINATION opbook/lib RUNTIME DESTINATION opbook/lib)
+install(DIRECTORY include cmake src/support DESTINATION opbook)

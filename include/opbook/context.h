@@ -1,0 +1,75 @@
+// OpContext: what a kernel may ask of the runtime while it runs.
+#ifndef OPBOOK_CONTEXT_H_
+#define OPBOOK_CONTEXT_H_
+
+#include <opbook/abi.h>
+#include <opbook/portability.h>
+#include <opbook/shape.h>
+
+namespace opbook {
+
+// What an op must list in FResourceRequest before a kernel can have it.
+enum class ResourceRequest : int32_t {
+  kTempSpace = OPBOOK_RESOURCE_SCRATCH,
+  kRandom = OPBOOK_RESOURCE_RANDOM,
+};
+
+// About how many cheap elements make it worth waking another thread.
+inline constexpr int64_t kGrain = 16384;
+
+class OpContext {
+ public:
+  OpContext(const OpbookComputeArgs* args, OpbookError* error) : args_(args), error_(error) {}
+
+  bool is_train() const { return args_->is_train != 0; }
+  // The device's current stream; null on the CPU.
+  void* stream() const { return args_->stream; }
+
+  // Calls body(begin, end) on pieces of [0, count), on the runtime's threads. A piece starts at a
+  // multiple of `grain`. If a piece throws, the exception is thrown again here.
+  template <class Body>
+  void ParallelFor(int64_t count, int64_t grain, const Body& body) const {
+    Run(count, grain, &body, [](const void* closure, int64_t begin, int64_t end) {
+      (*static_cast<const Body*>(closure))(begin, end);
+    });
+  }
+
+  // Calls body(i) for each i in [0, count), threaded and vectorised. No call may depend on another.
+  template <class Body>
+  void ForEach(int64_t count, const Body& body) const {
+    Run(count, kGrain, &body, &Loop<Body>);
+  }
+
+  // Room for `count` uninitialised items until the kernel returns. Needs kTempSpace.
+  template <class T>
+  T* TempSpace(int64_t count) const {
+    return static_cast<T*>(Scratch(count, sizeof(T)));
+  }
+
+  // The key that the runtime drew for this forward call. Needs kRandom.
+  uint64_t RandomKey() const;
+
+  // Gives memory to an output whose size depends on the data.
+  void AllocateOutput(int index, const TShape& shape) const;
+
+ private:
+  using Piece = void (*)(const void* closure, int64_t begin, int64_t end);
+
+  template <class Body>
+  OPBOOK_DETAIL_FLATTEN static void Loop(const void* closure, int64_t begin, int64_t end) {
+    // In a local copy the captures cannot alias the arrays, so they stay in registers.
+    const Body body = *static_cast<const Body*>(closure);
+    OPBOOK_SIMD
+    for (int64_t i = begin; i < end; ++i) body(i);
+  }
+
+  void Run(int64_t count, int64_t grain, const void* closure, Piece piece) const;
+  void* Scratch(int64_t count, int64_t itemsize) const;
+
+  const OpbookComputeArgs* args_;
+  OpbookError* error_;
+};
+
+}  // namespace opbook
+
+#endif  // OPBOOK_CONTEXT_H_

@@ -1,0 +1,89 @@
+// Real: the number that a formula computes with.
+//
+// It is a float or a double that turns every plain number it meets into its own type. Without it
+// one `double` parameter, or a literal such as 0.5, would make float32 arrays compute in double.
+// Its functions are found through their argument: a formula says exp(x), not std::exp(x).
+#ifndef OPBOOK_REAL_H_
+#define OPBOOK_REAL_H_
+
+#include <opbook/vector_math.h>
+
+#include <type_traits>
+
+#define OPBOOK_DETAIL_ARITHMETIC(op, assign)                                           \
+  friend OPBOOK_INLINE Real operator op(Real a, Real b) { return a.value op b.value; } \
+  OPBOOK_INLINE Real& operator assign(Real b) { return *this = *this op b; }
+#define OPBOOK_DETAIL_COMPARISON(op) \
+  friend OPBOOK_INLINE bool operator op(Real a, Real b) { return a.value op b.value; }
+#define OPBOOK_DETAIL_FUNCTION(name, expression) \
+  friend OPBOOK_INLINE Real name(Real x) { return expression(x.value); }
+
+namespace opbook::detail::numbers {
+
+// With kSkipZero, a derivative that is zero stays zero even where the slope is infinite.
+template <class T, bool kSkipZero = false>
+struct Real {
+  T value;
+
+  Real() = default;
+  template <class Plain, std::enable_if_t<std::is_arithmetic_v<Plain>, int> = 0>
+  OPBOOK_INLINE Real(Plain number) : value(static_cast<T>(number)) {}
+
+  OPBOOK_DETAIL_ARITHMETIC(+, +=)
+  OPBOOK_DETAIL_ARITHMETIC(-, -=)
+  OPBOOK_DETAIL_ARITHMETIC(*, *=)
+  OPBOOK_DETAIL_ARITHMETIC(/, /=)
+  friend OPBOOK_INLINE Real operator-(Real x) { return -x.value; }
+
+  OPBOOK_DETAIL_COMPARISON(<)
+  OPBOOK_DETAIL_COMPARISON(>)
+  OPBOOK_DETAIL_COMPARISON(<=)
+  OPBOOK_DETAIL_COMPARISON(>=)
+  OPBOOK_DETAIL_COMPARISON(==)
+  OPBOOK_DETAIL_COMPARISON(!=)
+
+  OPBOOK_DETAIL_FUNCTION(abs, std::fabs)
+  OPBOOK_DETAIL_FUNCTION(floor, std::floor)
+  OPBOOK_DETAIL_FUNCTION(sqrt, std::sqrt)
+  OPBOOK_DETAIL_FUNCTION(exp, Exp)
+  OPBOOK_DETAIL_FUNCTION(expm1, std::expm1)
+  OPBOOK_DETAIL_FUNCTION(log, std::log)
+  OPBOOK_DETAIL_FUNCTION(log1p, std::log1p)
+  OPBOOK_DETAIL_FUNCTION(sin, std::sin)
+  OPBOOK_DETAIL_FUNCTION(cos, std::cos)
+  OPBOOK_DETAIL_FUNCTION(atan, std::atan)
+  OPBOOK_DETAIL_FUNCTION(tanh, std::tanh)
+  OPBOOK_DETAIL_FUNCTION(erf, std::erf)
+  OPBOOK_DETAIL_FUNCTION(sigmoid, Sigmoid)
+  friend OPBOOK_INLINE Real softplus(Real x) { return (x > 0 ? x : 0) + log1p(exp(-abs(x))); }
+  friend OPBOOK_INLINE Real pow(Real x, Real y) { return std::pow(x.value, y.value); }
+
+  // The chain rule: a function's slope times the derivative of its argument.
+  friend OPBOOK_INLINE Real Chain(Real slope, Real derivative) {
+    if constexpr (kSkipZero) {
+      if (derivative == 0) return 0;
+    }
+    return slope * derivative;
+  }
+};
+
+// As in NumPy, a NaN on either side is the result. At a tie the gradient goes to `b`.
+template <class A, class B>
+OPBOOK_INLINE auto max(A a, B b) {
+  using Both = decltype(a + b);
+  return (a > b) | (a != a) ? Both(a) : Both(b);
+}
+
+template <class A, class B>
+OPBOOK_INLINE auto min(A a, B b) {
+  using Both = decltype(a + b);
+  return (a < b) | (a != a) ? Both(a) : Both(b);
+}
+
+}  // namespace opbook::detail::numbers
+
+#undef OPBOOK_DETAIL_ARITHMETIC
+#undef OPBOOK_DETAIL_COMPARISON
+#undef OPBOOK_DETAIL_FUNCTION
+
+#endif  // OPBOOK_REAL_H_

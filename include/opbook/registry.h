@@ -1,0 +1,157 @@
+// OPBOOK_REGISTER_OP: how a source file adds an op to its library.
+//
+// The macro declares a static variable, and the calls chained to it fill in a table while the
+// library loads. A mistake in them is reported by opbook.build or opbook.load.
+#ifndef OPBOOK_REGISTRY_H_
+#define OPBOOK_REGISTRY_H_
+
+#include <opbook/attributes.h>
+#include <opbook/formula.h>
+#include <opbook/forward_backward.h>
+#include <opbook/param.h>
+
+#define OPBOOK_REGISTER_OP(name) \
+  [[maybe_unused]] static const auto opbook_registered_##name = ::opbook::OpBuilder<>(#name)
+
+namespace opbook {
+namespace detail {
+
+enum class Role { kInput, kOptionalInput, kInputList, kAux, kOutput, kHiddenOutput };
+
+OpDraft* NewOp(const char* name);
+void Describe(OpDraft* op, const char* text);
+void SetParams(OpDraft* op, ParamStruct params);
+void SetDTypes(OpDraft* op, DTypes dtypes);
+void AddArray(OpDraft* op, Role role, const char* name, DTypes dtypes, const char* shape,
+              double initial_value = 0);
+void SetFormula(OpDraft* op, const char* const* inputs, int count, const FormulaKernels& kernels);
+void SetForward(OpDraft* op, const char* device, void (*forward)(const ForwardCall&));
+void SetBackward(OpDraft* op, const char* device, void (*backward)(const BackwardCall&),
+                 std::initializer_list<const char*> needs);
+
+struct AttrKey {
+  OpDraft* op;
+  const char* name;
+  const char* device;
+};
+// One overload for each type of attribute.
+void SetAttr(AttrKey key, bool flag);
+void SetAttr(AttrKey key, FListInputNames::Type function);
+void SetAttr(AttrKey key, FNumVisibleOutputs::Type function);
+void SetAttr(AttrKey key, FMutateInputs::Type function);
+void SetAttr(AttrKey key, FInplaceOption::Type function);
+void SetAttr(AttrKey key, FResourceRequest::Type function);
+void SetAttr(AttrKey key, FInferShape::Type function);
+void SetAttr(AttrKey key, FInferType::Type function);
+void SetAttr(AttrKey key, FCompute::Type function);
+void SetAttr(AttrKey key, FCreateOpState::Type function);
+void SetAttr(AttrKey key, FStatefulCompute::Type function);
+void SetAttr(AttrKey key, FGradient::Type function);
+
+}  // namespace detail
+
+template <class Param = detail::NoParams>
+class OpBuilder {
+ public:
+  explicit OpBuilder(const char* name) : op_(detail::NewOp(name)) {}
+
+  // The first paragraph of the op's docstring.
+  OpBuilder describe(const char* text) const {
+    detail::Describe(op_, text);
+    return *this;
+  }
+
+  // The op's parameter struct. Call it before elementwise().
+  template <class Struct>
+  OpBuilder<Struct> set_params() const {
+    detail::SetParams(op_, {[] { return Any::Create<Struct>(); },
+                            [](void* sample, detail::FieldList& fields) {
+                              static_cast<Struct*>(sample)->OpbookDeclareFields(fields);
+                            }});
+    return OpBuilder<Struct>(op_);
+  }
+
+  // ---- Form 1 ----
+
+  // Makes the op apply an OPBOOK_FORMULA to inputs of one shape and one float dtype.
+  template <class Formula, size_t kCount>
+  OpBuilder elementwise(const char* const (&inputs)[kCount], Formula) const {
+    const auto indices = std::make_index_sequence<kCount>();
+    detail::SetFormula(op_, inputs, kCount, detail::MakeFormulaKernels<Formula, Param>(indices));
+    return *this;
+  }
+
+  // ---- Arrays, for forms 2 and 3 ----
+  //
+  // `shape` is a pattern such as "(n, 3)" or "(..., d)". A name stands for the same size wherever
+  // it appears in the op, "..." for the same run of sizes, and "_" for any size. "" states nothing.
+
+  OpBuilder add_input(const char* name, DTypes dtypes, const char* shape = "") const {
+    return Add(detail::Role::kInput, name, dtypes, shape);
+  }
+  // The caller may pass None, or leave it out. It keeps its place, and is absent().
+  OpBuilder add_optional_input(const char* name, DTypes dtypes, const char* shape = "") const {
+    return Add(detail::Role::kOptionalInput, name, dtypes, shape);
+  }
+  // One or more arrays, after all other inputs.
+  OpBuilder add_input_list(const char* name, DTypes dtypes, const char* shape = "") const {
+    return Add(detail::Role::kInputList, name, dtypes, shape);
+  }
+  // An array, after the inputs, that the op changes in place and that has no gradient.
+  OpBuilder add_aux(const char* name, DTypes dtypes, const char* shape, double initial) const {
+    detail::AddArray(op_, detail::Role::kAux, name, dtypes, shape, initial);
+    return *this;
+  }
+  OpBuilder add_output(const char* name, DTypes dtypes, const char* shape = "") const {
+    return Add(detail::Role::kOutput, name, dtypes, shape);
+  }
+  // An output, after the others, that only backward sees.
+  OpBuilder add_hidden_output(const char* name, DTypes dtypes, const char* shape = "") const {
+    return Add(detail::Role::kHiddenOutput, name, dtypes, shape);
+  }
+  // The dtypes of the arrays that were not declared by the calls above. Default: float32, float64.
+  OpBuilder set_dtypes(DTypes dtypes) const {
+    detail::SetDTypes(op_, dtypes);
+    return *this;
+  }
+
+  // ---- Form 2 ----
+
+  OpBuilder set_forward(void (*forward)(const ForwardCall&), const char* device = "cpu") const {
+    detail::SetForward(op_, device, forward);
+    return *this;
+  }
+  // `needs` names the inputs and outputs whose values backward reads. Nothing else is kept for it.
+  OpBuilder set_backward(void (*backward)(const BackwardCall&),
+                         std::initializer_list<const char*> needs,
+                         const char* device = "cpu") const {
+    detail::SetBackward(op_, device, backward, needs);
+    return *this;
+  }
+
+  // ---- Form 3 ----
+
+  // Sets one attribute of attributes.h, replacing any earlier value. `device` matters to kernels.
+  template <class Attribute>
+  OpBuilder set_attr(typename Attribute::Type value, const char* device = "cpu") const {
+    detail::SetAttr({op_, Attribute::kName, device}, value);
+    return *this;
+  }
+
+ private:
+  template <class>
+  friend class OpBuilder;
+
+  explicit OpBuilder(detail::OpDraft* op) : op_(op) {}
+
+  OpBuilder Add(detail::Role role, const char* name, DTypes dtypes, const char* shape) const {
+    detail::AddArray(op_, role, name, dtypes, shape);
+    return *this;
+  }
+
+  detail::OpDraft* op_;
+};
+
+}  // namespace opbook
+
+#endif  // OPBOOK_REGISTRY_H_

@@ -1,0 +1,79 @@
+// Math functions that a compiler can vectorise, for float and double. A call to std::exp cannot be,
+// short of -ffast-math, which would give up NaN and infinity.
+#ifndef OPBOOK_VECTOR_MATH_H_
+#define OPBOOK_VECTOR_MATH_H_
+
+#include <opbook/portability.h>
+
+#include <cmath>
+#include <cstdint>
+
+namespace opbook {
+
+// e^x = 2^k * e^r, where k is the integer nearest x / ln 2 and e^r is a Taylor series. Adding
+// 1.5 * 2^23 rounds to an integer and leaves k in the low bits. 2^k is applied in two halves, so
+// that results which overflow or are subnormal come out right.
+OPBOOK_INLINE float Exp(float x) {
+#if defined(__CUDA_ARCH__) || defined(__FAST_MATH__)
+  return ::expf(x);
+#else
+  x = x > 89.0f ? 89.0f : x;
+  x = x < -104.0f ? -104.0f : x;
+  const float shifted = x * 0x1.715476p0f + 0x1.8p23f;
+  const float k = shifted - 0x1.8p23f;
+  const float r = (x - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f;  // ln 2, in two parts
+  float series = 1.0f / 5040;
+  series = series * r + 1.0f / 720;
+  series = series * r + 1.0f / 120;
+  series = series * r + 1.0f / 24;
+  series = series * r + 1.0f / 6;
+  series = series * r + 0.5f;
+  series = series * r + 1.0f;
+  series = series * r + 1.0f;
+  const uint32_t both = detail::BitCast<uint32_t>(shifted) - 0x4b400000u + 2 * 127;
+  const uint32_t half = both >> 1;
+  return series * detail::BitCast<float>(half << 23) * detail::BitCast<float>((both - half) << 23);
+#endif
+}
+
+OPBOOK_INLINE double Exp(double x) {
+#if defined(__CUDA_ARCH__) || defined(__FAST_MATH__)
+  return ::exp(x);
+#else
+  x = x > 710.0 ? 710.0 : x;
+  x = x < -746.0 ? -746.0 : x;
+  const double shifted = x * 0x1.71547652b82fep0 + 0x1.8p52;
+  const double k = shifted - 0x1.8p52;
+  const double r = (x - k * 0x1.62e42feep-1) - k * 0x1.a39ef35793c76p-33;
+  double series = 1.0 / 6227020800;
+  series = series * r + 1.0 / 479001600;
+  series = series * r + 1.0 / 39916800;
+  series = series * r + 1.0 / 3628800;
+  series = series * r + 1.0 / 362880;
+  series = series * r + 1.0 / 40320;
+  series = series * r + 1.0 / 5040;
+  series = series * r + 1.0 / 720;
+  series = series * r + 1.0 / 120;
+  series = series * r + 1.0 / 24;
+  series = series * r + 1.0 / 6;
+  series = series * r + 0.5;
+  series = series * r + 1.0;
+  series = series * r + 1.0;
+  const uint64_t both = detail::BitCast<uint64_t>(shifted) - 0x4338000000000000u + 2 * 1023;
+  const uint64_t half = both >> 1;
+  return series * detail::BitCast<double>(half << 52) *
+         detail::BitCast<double>((both - half) << 52);
+#endif
+}
+
+// 1 / (1 + e^-x), accurate in both tails, where that expression overflows.
+template <class T>
+OPBOOK_INLINE T Sigmoid(T x) {
+  const T small = Exp(-std::fabs(x));
+  const T large = 1 / (1 + small);
+  return x < 0 ? small * large : large;
+}
+
+}  // namespace opbook
+
+#endif  // OPBOOK_VECTOR_MATH_H_

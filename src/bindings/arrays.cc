@@ -1,0 +1,162 @@
+#include "arrays.h"
+
+#include <algorithm>
+
+namespace opbook::bindings {
+namespace {
+
+constexpr int kTypeNumbers[] = {NPY_BOOL,   NPY_INT8,   NPY_INT16,  NPY_INT32,  NPY_INT64,
+                                NPY_UINT8,  NPY_UINT16, NPY_UINT32, NPY_UINT64, NPY_HALF,
+                                NPY_NOTYPE, NPY_FLOAT,  NPY_DOUBLE};
+
+// ml_dtypes is imported only when an array needs it.
+int BFloat16TypeNumber() {
+  static int number = 0;
+  if (!number) {
+    const py::object type = py::module_::import("ml_dtypes").attr("bfloat16");
+    number = py::module_::import("numpy").attr("dtype")(type).attr("num").cast<int>();
+  }
+  return number;
+}
+
+int Allocate(const OpbookDeviceTable*, OpbookTensor* tensor, OpbookError* error) {
+  const GilHolder gil;
+  return Sink::Guard(error, [&] {
+    npy_intp sizes[OPBOOK_MAX_NDIM];
+    std::copy_n(tensor->shape, tensor->ndim, sizes);
+    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, NewDescr(opbook_dtype(tensor->dtype)),
+                                           tensor->ndim, sizes, nullptr, nullptr, 0, nullptr);
+    if (!array) {
+      PyErr_Clear();
+      Fail(OPBOOK_ERROR_MEMORY, static_cast<Sink*>(error)->subject(), ": out of memory for a ",
+           opbook_dtype_name(opbook_dtype(tensor->dtype)), " array of shape ",
+           Text(ShapeOf(*tensor)));
+    }
+    tensor->owner = array;
+    tensor->data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array));
+  });
+}
+
+void Release(const OpbookDeviceTable*, const OpbookTensor* tensor) {
+  const GilHolder gil;
+  Py_DECREF(static_cast<PyObject*>(tensor->owner));
+}
+
+// False for the two layouts that a tensor cannot describe.
+bool IsDescribable(PyArrayObject* array) {
+  if (!PyArray_ISNOTSWAPPED(array)) return false;
+  for (int axis = 0; !PyArray_IS_C_CONTIGUOUS(array) && axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_STRIDE(array, axis) % PyArray_ITEMSIZE(array) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+const OpbookDeviceTable& NumpyDevice() {
+  static const OpbookDeviceTable table = [] {
+    OpbookDeviceTable cpu = CpuDevice();
+    cpu.allocate = Allocate;
+    cpu.release = Release;
+    return cpu;
+  }();
+  return table;
+}
+
+int DTypeOf(PyArray_Descr* descr) {
+  int number = descr->type_num;
+  if (number >= NPY_USERDEF && number < NPY_VSTRING) {
+    return number == BFloat16TypeNumber() ? int{OPBOOK_BFLOAT16} : int{OPBOOK_UNKNOWN};
+  }
+  // C has two names for some widths, and NumPy a number for each name.
+  if (number == NPY_LONG || number == NPY_LONGLONG) {
+    number = PyDataType_ELSIZE(descr) == 8 ? NPY_INT64 : NPY_INT32;
+  } else if (number == NPY_ULONG || number == NPY_ULONGLONG) {
+    number = PyDataType_ELSIZE(descr) == 8 ? NPY_UINT64 : NPY_UINT32;
+  }
+  for (int dtype = OPBOOK_FLOAT64; dtype >= 0; --dtype) {
+    if (kTypeNumbers[dtype] == number) return dtype;
+  }
+  return OPBOOK_UNKNOWN;
+}
+
+PyArray_Descr* NewDescr(int dtype) {
+  return PyArray_DescrFromType(dtype == OPBOOK_BFLOAT16 ? BFloat16TypeNumber()
+                                                        : kTypeNumbers[dtype]);
+}
+
+void Tensors::SetInput(size_t index, PyObject* object, const std::string& op,
+                       const Argument& argument) {
+  if (argument.ignored && object && PyTuple_Check(object) && PyTuple_GET_SIZE(object) == 2) {
+    const OpbookShape shape = ToShape(PyTuple_GET_ITEM(object, 0), argument.name);
+    const int dtype = ToDType(PyTuple_GET_ITEM(object, 1), argument.name);
+    if (shape.ndim < 0 || dtype < 0)
+      Fail(OPBOOK_ERROR_VALUE, op, ": ", argument.name, " has no shape");
+    std::copy_n(shape.dims, shape.ndim, holders_[index].shape);
+    tensors_[index] = {nullptr,
+                       NumpyDevice().device,
+                       static_cast<int32_t>(shape.ndim),
+                       opbook_data_type(dtype),
+                       holders_[index].shape,
+                       nullptr,
+                       0,
+                       nullptr};
+    return;
+  }
+  SetArray(index, object, op, argument.name.c_str(), argument.dtypes, argument.aux);
+}
+
+void Tensors::SetOut(size_t index, PyObject* object, const std::string& op,
+                     const Argument& output) {
+  SetArray(index, object, op, "out", output.dtypes, true);
+}
+
+void Tensors::SetArray(size_t index, PyObject* object, const std::string& op, const char* name,
+                       int64_t dtypes, bool is_written) {
+  if (!object || object == Py_None) {
+    tensors_[index] = kAbsentTensor;
+    return;
+  }
+  if (!PyArray_Check(object)) {
+    Fail(OPBOOK_ERROR_TYPE, op, ": ", name, " must be a NumPy array; got ", TypeName(object));
+  }
+  Holder& holder = holders_[index];
+  holder.array = py::reinterpret_borrow<py::object>(object);
+  auto* array = reinterpret_cast<PyArrayObject*>(object);
+  const int dtype = DTypeOf(PyArray_DESCR(array)), ndim = PyArray_NDIM(array);
+  if (dtype == OPBOOK_UNKNOWN) {
+    Fail(OPBOOK_ERROR_TYPE, op, ": ", name, " must have dtype ", DTypesText(dtypes), "; got ",
+         py::str(holder.array.attr("dtype")).cast<std::string>());
+  }
+  if (ndim > OPBOOK_MAX_NDIM) {
+    Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " must have at most ", OPBOOK_MAX_NDIM, " axes; got ",
+         ndim);
+  }
+  if (is_written && !(PyArray_ISWRITEABLE(array) && IsDescribable(array))) {
+    Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " is written in place, so it must be writable, in ",
+         "native byte order and strided by whole elements; got ",
+         !PyArray_ISWRITEABLE(array)    ? "a read-only array"
+         : !PyArray_ISNOTSWAPPED(array) ? "a byte-swapped array"
+                                        : "a field of a packed record");
+  }
+  if (!IsDescribable(array)) {
+    holder.array =
+        Steal(PyArray_FromArray(array, NewDescr(dtype), NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY));
+    array = reinterpret_cast<PyArrayObject*>(holder.array.ptr());
+  }
+  const bool compact = PyArray_IS_C_CONTIGUOUS(array);
+  for (int axis = 0; axis < ndim; ++axis) {
+    holder.shape[axis] = PyArray_DIM(array, axis);
+    if (!compact) holder.strides[axis] = PyArray_STRIDE(array, axis) / PyArray_ITEMSIZE(array);
+  }
+  tensors_[index] = {PyArray_DATA(array),
+                     {OPBOOK_DEVICE_CPU, 0},
+                     ndim,
+                     opbook_data_type(dtype),
+                     holder.shape,
+                     compact ? nullptr : holder.strides,
+                     0,
+                     array};
+}
+
+}  // namespace opbook::bindings

@@ -1,0 +1,195 @@
+#include "invoke.h"
+
+#include <pybind11/stl.h>
+
+#include "runtime/invoke.h"
+
+namespace opbook::bindings {
+namespace {
+
+// Below this many elements a formula is over before another thread could use the GIL.
+constexpr int64_t kBriefFormula = 2048;
+
+PyObject* tracer = nullptr;
+
+bool KeepsGil(const Node& node, const Call& call) {
+  // A Python kernel needs the GIL at once, but must not hold it while it waits for shared state.
+  if (node.op().library->path.empty()) return !call.visit.state;
+  return node.op().is_formula && !call.visit.state && !IsAbsent(call.inputs[0]) &&
+         Count(call.inputs[0]) < kBriefFormula;
+}
+
+void Run(Invocation& invocation, bool keep_gil) {
+  if (keep_gil) return invocation.Run();
+  std::exception_ptr failure;
+  PyThreadState* saved = PyEval_SaveThread();
+  try {
+    invocation.Run();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  RetakeGil(saved);
+  if (failure) std::rethrow_exception(failure);
+}
+
+py::tuple Sighting(const OpbookTensor& seen, Route route) {
+  const int dtype = IsAbsent(seen) ? int{OPBOOK_ABSENT} : opbook_dtype(seen.dtype);
+  return py::make_tuple(FromShape(ShapeOf(seen)), FromDType(dtype),
+                        reinterpret_cast<uintptr_t>(seen.data), int(route));
+}
+
+void Trace(const Node& node, const Call& call, const Invocation& invocation) {
+  const OpbookComputeArgs& args = invocation.kernel_args();
+  py::list inputs, outputs, reqs;
+  for (int i = 0; i < args.num_inputs; ++i) {
+    inputs.append(Sighting(args.inputs[i], invocation.input_route(i)));
+  }
+  for (int i = 0; i < args.num_outputs; ++i) {
+    outputs.append(Sighting(args.outputs[i], invocation.output_route(i)));
+    reqs.append(args.req[i]);
+  }
+  CallPython(py::reinterpret_borrow<py::object>(tracer),
+             py::make_tuple(FromNode(node.shared_from_this()), inputs, outputs, reqs,
+                            call.visit.train, invocation.scratch_bytes()));
+}
+
+// Runs the node, and gives its first `count` outputs to `take`: an array, or None.
+template <class Take>
+void Invoke(const Node& node, PyObject* const* inputs, const Tensors* outs, const int32_t* req,
+            Visit& visit, Workspace* workspace, int count, const Take& take) {
+  Tensors tensors(node.num_inputs());
+  for (int i = 0; i < node.num_inputs(); ++i) {
+    tensors.SetInput(i, inputs[i], node.name(), node.signature().inputs[i]);
+  }
+  const Call call{NumpyDevice(), tensors.data(), outs ? outs->data() : nullptr,
+                  req,           visit,          workspace};
+  const bool keep_gil = KeepsGil(node, call);
+  Invocation invocation(node, call);
+  Run(invocation, keep_gil);
+  if (tracer) Trace(node, call, invocation);
+  for (int i = 0; i < count; ++i) {
+    void* owner = outs ? outs->data()[i].owner : nullptr;
+    if (invocation.output_route(i) == Route::kAllocated)
+      owner = invocation.kernel_args().outputs[i].owner;
+    take(i, py::reinterpret_borrow<py::object>(owner ? static_cast<PyObject*>(owner) : Py_None));
+  }
+}
+
+// One item for each visible output, from a sequence of them or from a single one.
+PyObject* ItemFor(const Node& node, PyObject* given, int index, const char* keyword) {
+  const int count = node.signature().num_visible;
+  if (!PyTuple_Check(given) && !PyList_Check(given)) {
+    if (count == 1 || PyUnicode_Check(given)) return given;
+  } else if (PySequence_Fast_GET_SIZE(given) == count) {
+    return PySequence_Fast_GET_ITEM(given, index);
+  }
+  Fail(OPBOOK_ERROR_TYPE, node.name(), ": ", keyword, " must have one item for each of the op's ",
+       count, " outputs; got ", PyArray_Check(given) ? "one array" : Shown(given));
+}
+
+int32_t ParseReq(const Node& node, PyObject* req) {
+  static const std::pair<const char*, int32_t> kNames[] = {
+      {"write", OPBOOK_REQ_WRITE}, {"add", OPBOOK_REQ_ADD}, {"null", OPBOOK_REQ_NULL}};
+  for (const auto& [name, code] : kNames) {
+    if (PyUnicode_Check(req) && PyUnicode_CompareWithASCIIString(req, name) == 0) return code;
+  }
+  Fail(OPBOOK_ERROR_VALUE, node.name(), ": req must be 'write', 'add' or 'null'; got ", Shown(req),
+       ". To work in place, pass an input as out");
+}
+
+py::object Visible(const Node& node, PyObject* const* inputs, const Tensors* outs,
+                   const int32_t* req, Visit& visit) {
+  const int count = node.signature().num_visible;
+  py::object result = count == 1 ? py::object() : py::tuple(count);
+  Invoke(node, inputs, outs, req, visit, nullptr, count, [&](int i, py::object array) {
+    if (count == 1) {
+      result = std::move(array);
+    } else {
+      PyTuple_SET_ITEM(result.ptr(), i, array.release().ptr());
+    }
+  });
+  return result;
+}
+
+PyObject* const* Items(const Node& node, const py::list& items, int count) {
+  if (static_cast<int>(items.size()) != count) {
+    Fail(OPBOOK_ERROR_TYPE, node.name(), ": expected a list of ", count, "; got ", items.size());
+  }
+  return PySequence_Fast_ITEMS(items.ptr());
+}
+
+// A call from a graph: every output is addressed, and req is a list of codes.
+py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional<py::list>& outs,
+                   const std::optional<py::list>& req, Visit& visit, Workspace* workspace) {
+  const int count = node.num_outputs();
+  Tensors targets(count);
+  SmallArray<int32_t> codes(count);
+  for (int i = 0; i < count; ++i) {
+    targets.SetOut(i, outs ? Items(node, *outs, count)[i] : nullptr, node.name(),
+                   node.signature().outputs[i]);
+    codes[i] =
+        req ? py::handle(Items(node, *req, count)[i]).cast<int32_t>() : int{OPBOOK_REQ_WRITE};
+  }
+  py::list results(count);
+  Invoke(node, Items(node, inputs, node.num_inputs()), &targets, codes.data(), visit, workspace,
+         count, [&](int i, py::object array) { results[i] = std::move(array); });
+  return results;
+}
+
+}  // namespace
+
+bool& DefaultTrain() {
+  static thread_local bool train = false;
+  return train;
+}
+
+py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, PyObject* req,
+                    Visit& visit) {
+  if (out == Py_None) out = nullptr;
+  if (!out && !req) return Visible(node, inputs, nullptr, nullptr, visit);
+  Tensors outs(node.num_outputs());
+  SmallArray<int32_t> codes(node.num_outputs());
+  for (int i = 0; i < node.num_outputs(); ++i) {
+    const bool visible = i < node.signature().num_visible;
+    outs.SetOut(i, out && visible ? ItemFor(node, out, i, "out") : nullptr, node.name(),
+                node.signature().outputs[i]);
+    codes[i] =
+        req && visible ? ParseReq(node, ItemFor(node, req, i, "req")) : int{OPBOOK_REQ_WRITE};
+    if (codes[i] != OPBOOK_REQ_WRITE && IsAbsent(outs.data()[i])) {
+      Fail(OPBOOK_ERROR_VALUE, node.name(), ": req='", codes[i] == OPBOOK_REQ_ADD ? "add" : "null",
+           "' needs an array in out=");
+    }
+    if (codes[i] != OPBOOK_REQ_NULL) NoteWrite(outs.data()[i]);
+  }
+  return Visible(node, inputs, &outs, codes.data(), visit);
+}
+
+void BindInvoke(py::module_& module) {
+  py::class_<State, std::shared_ptr<State>>(module, "State").def(py::init([](const Node& node) {
+    return std::make_shared<State>(node.shared_from_this());
+  }));
+  py::class_<Visit>(module, "Visit")
+      .def(py::init([](bool train, std::optional<uint64_t> key, std::shared_ptr<State> state) {
+        return Visit{train, key, std::move(state), 0};
+      }))
+      .def_readonly("train", &Visit::train)
+      .def_readonly("key", &Visit::key);
+  py::class_<Workspace>(module, "Workspace")
+      .def(py::init())
+      .def_property_readonly("nbytes", &Workspace::bytes);
+
+  module.def("invoke", &InvokeAll);
+  module.def("call", [](const Node& node, const py::list& inputs, py::handle out, py::handle req,
+                        Visit& visit) {
+    return CallNode(node, Items(node, inputs, node.num_inputs()), out.ptr(),
+                    req.is_none() ? nullptr : req.ptr(), visit);
+  });
+  module.def("default_train", [] { return DefaultTrain(); });
+  module.def("set_default_train", [](bool train) { return std::exchange(DefaultTrain(), train); });
+  module.def("set_tracer", [](py::object function) {
+    PyObject* old = std::exchange(tracer, function.is_none() ? nullptr : function.release().ptr());
+    return old ? Steal(old) : py::none();
+  });
+}
+
+}  // namespace opbook::bindings

@@ -1,0 +1,19 @@
+// Running a node on NumPy arrays.
+#pragma once
+
+#include "arrays.h"
+#include "runtime/state.h"
+
+namespace opbook::bindings {
+
+// A user's call: `out` and `req` are as they were passed, or null, and so is the result.
+py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, PyObject* req,
+                    Visit& visit);
+
+// The train flag of a call that gives none, for this thread.
+bool& DefaultTrain();
+
+// Tells whoever has borrowed these arrays that an op is about to write to them.
+void NoteWrite(const OpbookTensor& target);
+
+}  // namespace opbook::bindings

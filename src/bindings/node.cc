@@ -1,0 +1,109 @@
+// Nodes, as the graph passes see them: their arrays, inference, and the recipe of their gradient.
+#include <pybind11/stl.h>
+
+#include "python.h"
+#include "runtime/gradient.h"
+#include "runtime/infer.h"
+
+namespace opbook::bindings {
+namespace {
+
+template <class Item>
+py::list Infer(const Node& node, const py::list& given,
+               Item (*convert)(py::handle, const std::string&),
+               void (*infer)(const Node&, std::vector<Item>&), py::object (*back)(const Item&)) {
+  if (static_cast<int>(given.size()) != node.num_inputs() + node.num_outputs()) {
+    Fail(OPBOOK_ERROR_TYPE, node.name(), ": inference needs an item for each input and output");
+  }
+  std::vector<Item> items;
+  for (const py::handle item : given) items.push_back(convert(item, node.name()));
+  // A Python op may note what inference told it, so the next call must tell it again.
+  node.ForgetLayout();
+  infer(node, items);
+  py::list results;
+  for (const Item& item : items) results.append(back(item));
+  return results;
+}
+
+py::tuple Gradient(const Node& node, const std::vector<bool>& has_input,
+                   const std::vector<bool>& has_grad) {
+  if (static_cast<int>(has_input.size()) != node.num_inputs() ||
+      static_cast<int>(has_grad.size()) != node.num_outputs()) {
+    Fail(OPBOOK_ERROR_TYPE, node.name(), ": the gradient needs a flag for each input and output");
+  }
+  const Recipe recipe = RecordGradient(node, has_input, has_grad);
+  py::list steps;
+  for (const Recipe::Step& step : recipe.steps) {
+    steps.append(py::make_tuple(FromNode(step.node), step.inputs, step.first_output));
+  }
+  return py::make_tuple(steps, recipe.input_grads, recipe.num_values);
+}
+
+}  // namespace
+
+void BindNode(py::module_& module) {
+  py::class_<Argument>(module, "Argument")
+      .def_readonly("name", &Argument::name)
+      .def_readonly("keyword", &Argument::keyword)
+      .def_readonly("optional", &Argument::optional)
+      .def_readonly("ignored", &Argument::ignored)
+      .def_readonly("aux", &Argument::aux)
+      .def_readonly("initial_value", &Argument::initial_value)
+      .def_property_readonly("pattern", [](const Argument& self) { return self.pattern.text(); })
+      .def_property_readonly("dtypes", [](const Argument& self) {
+        std::vector<std::string> names;
+        for (int dtype = 0; dtype <= OPBOOK_FLOAT64; ++dtype) {
+          if (self.dtypes >> dtype & 1) names.push_back(opbook_dtype_name(dtype));
+        }
+        return names;
+      });
+
+  // Copied out, so that a signature holds no reference to its node.
+  py::class_<Signature>(module, "Signature")
+      .def_readonly("inputs", &Signature::inputs, py::return_value_policy::copy)
+      .def_readonly("outputs", &Signature::outputs, py::return_value_policy::copy)
+      .def_readonly("num_visible", &Signature::num_visible)
+      .def_readonly("list_start", &Signature::list_start)
+      .def_readonly("inplace", &Signature::inplace)
+      .def_readonly("scratch", &Signature::scratch)
+      .def_readonly("random", &Signature::random)
+      .def_readonly("handles_req", &Signature::handles_req)
+      .def_readonly("is_backward", &Signature::is_backward)
+      .def_readonly("is_loss", &Signature::is_loss)
+      .def_readonly("state_is_cache", &Signature::state_is_cache);
+
+  py::class_<Node, std::shared_ptr<Node>>(module, "Node", py::dynamic_attr())
+      .def_property_readonly("op", &Node::op, py::return_value_policy::reference)
+      .def("signature", &Node::signature, py::return_value_policy::copy)
+      .def("values",
+           [](const Node& node) {
+             py::list values;
+             for (const Value& value : node.values()) values.append(FromValue(value));
+             return values;
+           })
+      .def("texts",
+           [](const Node& node) {
+             py::list texts;
+             for (const Value& value : node.values()) texts.append(value.Text());
+             return texts;
+           })
+      .def("infer_shapes",
+           [](const Node& node, const py::list& shapes) {
+             return Infer<OpbookShape>(node, shapes, ToShape, InferShapes, FromShape);
+           })
+      .def("infer_dtypes",
+           [](const Node& node, const py::list& dtypes) {
+             return Infer<int32_t>(node, dtypes, ToDType, InferTypes,
+                                   [](const int32_t& dtype) { return FromDType(dtype); });
+           })
+      .def("gradient", &Gradient);
+
+  module.def("as_shape", [](py::handle shape, const std::string& what) {
+    return FromShape(ToShape(shape, what));
+  });
+  module.def("as_dtype", [](py::handle dtype, const std::string& what) {
+    return FromDType(ToDType(dtype, what));
+  });
+}
+
+}  // namespace opbook::bindings

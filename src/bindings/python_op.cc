@@ -1,0 +1,219 @@
+// Ops defined in Python. Each Python callable becomes an attribute function of the C ABI, so the
+// runtime treats the op like any other.
+#include <pybind11/stl.h>
+
+#include <map>
+
+#include "invoke.h"
+#include "runtime/registry.h"
+
+namespace opbook::bindings {
+namespace {
+
+py::handle Borrowed(void* object) { return object ? static_cast<PyObject*>(object) : Py_None; }
+
+template <class Args, void (*kBody)(py::handle function, Args& args, OpbookError* error)>
+int Trampoline(void* closure, void* args, OpbookError* error) {
+  const GilHolder gil;
+  return Sink::Guard(error, [&] { kBody(Borrowed(closure), *static_cast<Args*>(args), error); });
+}
+
+void HandOver(OpbookCreateArgs& args, py::object object) {
+  args.object = object.release().ptr();
+  args.destroy = [](void* released) {
+    const GilHolder gil;
+    Py_DECREF(static_cast<PyObject*>(released));
+  };
+}
+
+// An array; a shape and a dtype if there is no data; None if absent.
+py::list Describe(const OpbookTensor* tensors, int count) {
+  py::list items(count);
+  for (int i = 0; i < count; ++i) {
+    const OpbookTensor& tensor = tensors[i];
+    if (tensor.owner || IsAbsent(tensor)) {
+      items[i] = Borrowed(tensor.owner);
+    } else {
+      items[i] = py::make_tuple(FromShape(ShapeOf(tensor)), FromDType(opbook_dtype(tensor.dtype)));
+    }
+  }
+  return items;
+}
+
+Value AttributeValue(py::handle object, const std::string& what) {
+  Value value;
+  if (ToValue(object, &value)) return value;
+  try {
+    value = Value();
+    value.kind = OPBOOK_VALUE_STRINGS;
+    value.strings = object.cast<std::vector<std::string>>();
+    return value;
+  } catch (const py::cast_error&) {
+    Fail(OPBOOK_ERROR_TYPE, what, " must be a number, a string or a list of them; got ",
+         Shown(object));
+  }
+}
+
+// function(values) -> parsed
+void Parse(py::handle function, OpbookCreateArgs& args, OpbookError*) {
+  py::list values;
+  for (int i = 0; i < args.node->num_params; ++i)
+    values.append(FromValue(Value::Copy(args.node->params[i])));
+  HandOver(args, CallPython(function, py::make_tuple(values)));
+}
+
+// function(parsed, inputs) -> state
+void CreateState(py::handle function, OpbookCreateArgs& args, OpbookError*) {
+  const py::list inputs = Describe(args.inputs, args.node->num_inputs);
+  HandOver(args, CallPython(function, py::make_tuple(Borrowed(args.node->parsed), inputs)));
+}
+
+// function(parsed, num_inputs) -> value
+void Query(py::handle function, OpbookQueryArgs& args, OpbookError* error) {
+  const py::object answer =
+      CallPython(function, py::make_tuple(Borrowed(args.node->parsed), args.node->num_inputs));
+  const Value value = AttributeValue(answer, Str(args.node->op, ": the answer to a query"));
+  std::vector<const char*> strings;
+  for (const std::string& string : value.strings) strings.push_back(string.c_str());
+  OpbookValue raw = value.View();
+  if (value.kind == OPBOOK_VALUE_STRINGS) {
+    raw.count = static_cast<int32_t>(strings.size());
+    raw.as.strings = strings.data();
+  }
+  static_cast<Sink*>(error)->Check(args.answer(&args, &raw, error));
+}
+
+// function(parsed, inputs, outputs) -> inputs + outputs
+template <class Item, class From, class To>
+void Infer(py::handle function, const OpbookNode& node, Item* inputs, Item* outputs, From from,
+           To to, const char* noun) {
+  py::list given_inputs, given_outputs;
+  for (int i = 0; i < node.num_inputs; ++i) given_inputs.append(from(inputs[i]));
+  for (int i = 0; i < node.num_outputs; ++i) given_outputs.append(from(outputs[i]));
+  const py::list found =
+      CallPython(function, py::make_tuple(Borrowed(node.parsed), given_inputs, given_outputs));
+  const auto convert = [&](int index, const char* name) {
+    return to(py::object(found[index]), Str(node.op, ": the ", noun, " inferred for ", name));
+  };
+  for (int i = 0; i < node.num_inputs; ++i) inputs[i] = convert(i, node.input_names[i]);
+  for (int i = 0; i < node.num_outputs; ++i)
+    outputs[i] = convert(node.num_inputs + i, node.output_names[i]);
+}
+
+void InferShape(py::handle function, OpbookInferArgs& args, OpbookError*) {
+  Infer(function, *args.node, args.input_shapes, args.output_shapes, FromShape, ToShape, "shape");
+}
+
+void InferType(py::handle function, OpbookInferArgs& args, OpbookError*) {
+  Infer(function, *args.node, args.input_dtypes, args.output_dtypes, FromDType, ToDType, "dtype");
+}
+
+// A Python kernel's OpContext. The kernel may keep it, but can use it only while it runs.
+class Context {
+ public:
+  explicit Context(const OpbookComputeArgs* args) : args_(args), op_(args->node->op) {}
+  void Close() { args_ = nullptr; }
+
+  uint64_t RandomKey() const {
+    uint64_t key = 0;
+    Sink sink(op_);
+    sink.Check(Args().random_key(args_, &key, &sink));
+    return key;
+  }
+
+  py::handle AllocateOutput(int index, py::handle sizes) const {
+    const OpbookShape shape = ToShape(sizes, op_ + ": an output's shape");
+    Sink sink(op_);
+    sink.Check(Args().allocate_output(args_, index, &shape, &sink));
+    return Borrowed(args_->outputs[index].owner);
+  }
+
+ private:
+  const OpbookComputeArgs& Args() const {
+    if (!args_) Fail(OPBOOK_ERROR_RUNTIME, op_, ": resources last only as long as the kernel call");
+    return *args_;
+  }
+
+  const OpbookComputeArgs* args_;
+  std::string op_;
+};
+
+// function(parsed, state, context, is_train, req, inputs, outputs)
+void Compute(py::handle function, OpbookComputeArgs& args, OpbookError*) {
+  struct Scope {
+    py::object context;
+    bool outer_train;
+    ~Scope() {
+      context.cast<Context&>().Close();
+      DefaultTrain() = outer_train;
+    }
+  } scope{py::cast(Context(&args)), std::exchange(DefaultTrain(), args.is_train != 0)};
+  CallPython(function, py::make_tuple(Borrowed(args.node->parsed), Borrowed(args.state),
+                                      scope.context, args.is_train != 0,
+                                      std::vector<int>(args.req, args.req + args.num_outputs),
+                                      Describe(args.inputs, args.num_inputs),
+                                      Describe(args.outputs, args.num_outputs)));
+}
+
+OpbookFunction TrampolineFor(const std::string& attribute) {
+  static const std::map<std::string, OpbookFunction> kFunctions = {
+      {"FParseParams", Trampoline<OpbookCreateArgs, Parse>},
+      {"FCreateOpState", Trampoline<OpbookCreateArgs, CreateState>},
+      {"FInferShape", Trampoline<OpbookInferArgs, InferShape>},
+      {"FInferType", Trampoline<OpbookInferArgs, InferType>},
+      {"FStatefulCompute", Trampoline<OpbookComputeArgs, Compute>},
+      {"FBackward", Trampoline<OpbookComputeArgs, Compute>}};
+  const auto found = kFunctions.find(attribute);
+  return found == kFunctions.end() ? Trampoline<OpbookQueryArgs, Query> : found->second;
+}
+
+Param ReadParam(const std::string& op, py::handle declared) {
+  Param param;
+  param.name = declared.attr("name").cast<std::string>();
+  const auto value = [&](const char* field) {
+    return AttributeValue(declared.attr(field),
+                          Str(op, ": the ", field, " of parameter '", param.name, "'"));
+  };
+  param.doc = declared.attr("doc").cast<std::string>();
+  param.type = declared.attr("type").cast<int>();
+  param.flags = declared.attr("flags").cast<int>();
+  param.default_value = value("default");
+  param.lower = value("lower");
+  param.upper = value("upper");
+  param.choices = value("choices").strings;
+  param.ndim = declared.attr("ndim").cast<int64_t>();
+  return param;
+}
+
+const Op& Define(const std::string& module, const std::string& name, const std::string& doc,
+                 const py::list& params, const py::dict& attributes) {
+  auto op = std::make_unique<Op>();
+  op->name = name;
+  op->doc = doc;
+  for (const py::handle param : params) op->params.push_back(ReadParam(name, param));
+  for (const auto [key, value] : attributes) {
+    Attribute& attribute = op->attributes.emplace_back();
+    attribute.name = key.cast<std::string>();
+    if (PyCallable_Check(value.ptr())) {
+      attribute.function = TrampolineFor(attribute.name);
+      attribute.closure = value.inc_ref().ptr();  // An op lives for ever.
+    } else {
+      attribute.value = AttributeValue(value, name + ": " + attribute.name);
+    }
+  }
+  return DefineOp(module, std::move(op));
+}
+
+}  // namespace
+
+void BindPythonOp(py::module_& module) {
+  py::class_<Context>(module, "Context")
+      .def("random_key", &Context::RandomKey)
+      .def("allocate_output", &Context::AllocateOutput);
+  module.def("define_op", &Define, py::return_value_policy::reference);
+  module.def("parsed_object", [](const Node& node) {
+    return Borrowed(node.op().library->path.empty() ? node.abi()->parsed : nullptr);
+  });
+}
+
+}  // namespace opbook::bindings

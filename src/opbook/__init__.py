@@ -1,0 +1,53 @@
+"""Write a tensor operator, build it in seconds, and prove it right."""
+
+from opbook import _dispatch, ops  # noqa: F401  (_dispatch hooks itself into the core)
+from opbook._attrs import NodeAttrs
+from opbook._build.build import build
+from opbook._check import check
+from opbook._check.report import CheckError, CheckReport
+from opbook._custom.params import Field
+from opbook._custom.protocol import CustomOp, CustomOpProp
+from opbook._custom.register import register
+from opbook._errors import BuildError, LoadError
+from opbook._graph.executor import Executor
+from opbook._graph.symbol import Symbol, Variable, group
+from opbook._graph.vjp import grad, vjp
+from opbook._library import Library, get_op, load
+from opbook._op import Instance, Op
+from opbook._paths import get_cmake_dir, get_include, get_runtime_library
+from opbook._random import seed
+from opbook._trace import Trace, trace
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BuildError",
+    "CheckError",
+    "CheckReport",
+    "CustomOp",
+    "CustomOpProp",
+    "Executor",
+    "Field",
+    "Instance",
+    "Library",
+    "LoadError",
+    "NodeAttrs",
+    "Op",
+    "Symbol",
+    "Trace",
+    "Variable",
+    "build",
+    "check",
+    "get_cmake_dir",
+    "get_include",
+    "get_op",
+    "get_runtime_library",
+    "grad",
+    "group",
+    "load",
+    "ops",
+    "register",
+    "seed",
+    "trace",
+    "vjp",
+]

@@ -1,0 +1,74 @@
+"""Turning what a caller passes into plain NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opbook._form import Form
+from opbook._types import Array, Spec
+
+Scalar = bool | int | float
+
+
+def is_scalar(value: object) -> bool:
+    """True for a Python number, which has no dtype of its own. np.float64 is a float, but has."""
+    return isinstance(value, Scalar) and not isinstance(value, np.generic)
+
+
+def as_array(value: object, what: str) -> Array:
+    """The same memory as a plain ndarray. ``what`` names the value in an error."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ndarray) and hasattr(value, "_mask"):
+        raise TypeError(f"{what} must not be a masked array, whose mask an op would not see")
+    if isinstance(value, np.ndarray | np.generic | Scalar):
+        return np.asarray(value)
+    advice = ". Convert it with np.asarray" if isinstance(value, list | tuple | range) else ""
+    raise TypeError(f"{what} must be a NumPy array; got {type(value).__name__}{advice}")
+
+
+def scalar_as(value: Scalar, dtype: np.dtype[Any] | None, what: str) -> Array:
+    """A Python number in the dtype that its neighbours have, unless that would change it."""
+    if dtype is None or dtype.kind not in "biu":
+        return np.asarray(value if dtype is None else float(value), dtype)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if isinstance(value, float) or not low <= value <= high:
+        raise TypeError(f"{what} must fit in dtype {dtype}; got {value!r}")
+    return np.asarray(value, dtype)
+
+
+def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = ()) -> list[Any]:
+    """The inputs of a call as arrays. None, and objects of the class ``keep``, stay as they are."""
+    facts = form.facts
+    names = [f"{facts.name}: {argument.name}" for argument in facts.inputs]
+    inputs = []
+    for value, name, aux in zip(values, names, facts.aux, strict=True):
+        if aux and isinstance(value, np.generic | Scalar):
+            raise TypeError(f"{name} is changed in place, so it must be an array; got {value!r}")
+        stays = value is None or is_scalar(value) or isinstance(value, keep)
+        inputs.append(value if stays else as_array(value, name))
+    if any(map(is_scalar, inputs)):
+        given = [... if v is None else getattr(v, "dtype", None) for v in inputs]
+        dtypes = form.core.infer_dtypes(given + [None] * len(facts.outputs))
+        for i, value in enumerate(inputs):
+            if is_scalar(value):
+                inputs[i] = scalar_as(value, dtypes[i], names[i])
+    return inputs
+
+
+def as_gradient(value: object, like: Spec, what: str) -> Array:
+    """A gradient that a caller gave for an array, which it must match."""
+    if is_scalar(value) and like.shape == ():
+        assert isinstance(value, Scalar)
+        return scalar_as(value, like.dtype, what)
+    array = as_array(value, what)
+    check_like(Spec.of(array), like, what)
+    return array
+
+
+def check_like(got: Spec, like: Spec, what: str) -> None:
+    if got.shape != like.shape:
+        raise ValueError(f"{what} must have shape {like.shape}; got {got.shape}")
+    if got.dtype != like.dtype:
+        raise TypeError(f"{what} must have dtype {like.dtype}; got {got.dtype}")

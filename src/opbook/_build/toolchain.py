@@ -1,0 +1,131 @@
+"""Finding the C++ compiler, choosing its flags, and running it."""
+
+import functools
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbook import _core
+from opbook._errors import BuildError
+from opbook._paths import ROOT
+
+_MAX_OUTPUT_LINES = 60
+_PROBLEM = re.compile(r"error:|undefined (reference|symbol)|cannot find|multiple definition")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]
+    version: str
+    verbose: bool
+
+    @property
+    def is_gcc(self) -> bool:
+        return "clang" not in self.version and "Free Software Foundation" in self.version
+
+    def compile_flags(self, source: str) -> list[str]:
+        table = _flag_table()
+        flags = [*table["compile"], *table.get(_core.cpu_isa(), []), "-Wall", "-pipe"]
+        if source.endswith(".c"):
+            return ["-x", "c", *flags]
+        extra = table["gcc"] if self.is_gcc else []
+        return ["-std=c++17", *flags, *extra, "-Werror=return-type"]
+
+    def link_flags(self, flags: Sequence[str]) -> list[str]:
+        if sys.platform != "linux":
+            return ["-shared"]
+        # A sanitizer's runtime is left for the program to bring.
+        sanitized = any(flag.startswith("-fsanitize") for flag in flags)
+        # gold links in a third of the time, and comes with the default linker where it exists.
+        gold = ["-fuse-ld=gold"] if self.is_gcc and shutil.which("ld.gold") else []
+        return ["-shared", *gold, *([] if sanitized else ["-Wl,--no-undefined"])]
+
+    def identity(self, flags: Sequence[str]) -> list[str]:
+        """All that the output depends on, apart from the sources."""
+        by_cpu = [_cpu_model()] if any(flag.endswith("=native") for flag in flags) else []
+        paths = [os.environ.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")]
+        return [*self.command, self.version, platform.machine(), *by_cpu, *paths, *flags]
+
+    def run(self, arguments: Sequence[str | Path], doing: str) -> None:
+        command = [*self.command, *map(os.fspath, arguments)]
+        if self.verbose:
+            print(shlex.join(command), file=sys.stderr)
+        done = _run(command)
+        if done.returncode != 0:
+            raise BuildError(_explain(done, doing))
+        if done.stdout.strip():
+            print(done.stdout.rstrip(), file=sys.stderr)
+
+
+def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | {"LANGUAGE": "C", "LC_MESSAGES": "C"},
+    )
+
+
+def _explain(done: subprocess.CompletedProcess[str], doing: str) -> str:
+    lines = done.stdout.splitlines()
+    fallback = lines[0] if lines else f"the compiler ended with status {done.returncode}"
+    cause = next((line for line in lines if _PROBLEM.search(line)), fallback)
+    if len(lines) > _MAX_OUTPUT_LINES:
+        lines[_MAX_OUTPUT_LINES:] = [f"... and {len(lines) - _MAX_OUTPUT_LINES} more lines"]
+    output = "\n".join(lines)
+    return f"{cause}\n\nWhile {doing}:\n{output}\n\nThe command was:\n{shlex.join(done.args)}"
+
+
+@functools.cache
+def _flag_table() -> dict[str, list[str]]:
+    table: dict[str, list[str]] = json.loads((ROOT / "cmake" / "opbook-flags.json").read_text())
+    return table
+
+
+@functools.cache
+def _cpu_model() -> str:
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return str(sorted({x for x in lines if x.startswith(("model name", "flags", "Features"))}))
+    return platform.node()
+
+
+@functools.cache
+def _version(command: tuple[str, ...], modified: float) -> str:
+    try:
+        done = _run([*command, "--version"])
+    except OSError as error:
+        raise BuildError(f"the C++ compiler {command[0]} cannot be run: {error}") from None
+    if done.returncode != 0:
+        raise BuildError(f"{shlex.join(command)} is not a working C++ compiler\n\n{done.stdout}")
+    return done.stdout
+
+
+def find_toolchain(verbose: bool) -> Toolchain:
+    """The compiler that CXX names, or else the first usual one on PATH."""
+    chosen = os.environ.get("CXX", "").strip()
+    try:
+        words = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+    except ValueError:
+        words = [chosen]
+    for program, *options in [words] if words else [["c++"], ["g++"], ["clang++"]]:
+        if path := shutil.which(program):
+            command = (path, *options)
+            return Toolchain(command, _version(command, os.stat(path).st_mtime), verbose)
+    problem = f"CXX is {chosen!r}, which is no program" if chosen else "none is on PATH"
+    raise BuildError(
+        f"no C++ compiler was found: {problem}. Install g++ or clang++ "
+        "(on Debian or Ubuntu, apt install g++), or set CXX to its path"
+    )

@@ -1,0 +1,104 @@
+"""A Python op's typed parameters, read from the signature of its constructor."""
+
+import inspect
+import sys
+import types
+import typing
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from opbook import _signature as abi
+
+_TYPES = {bool: abi.BOOL, int: abi.INT64, float: abi.FLOAT64, str: abi.STRING, Any: abi.ANY}
+
+
+@dataclass(frozen=True)
+class Field:
+    """More about a Python op's parameter, as in ``p: Annotated[float, Field(lower=0, upper=1)]``.
+
+    The bounds are inclusive, and hold for each item of a tuple.
+    """
+
+    __module__ = "opbook"
+
+    description: str = ""
+    lower: float | None = None
+    upper: float | None = None
+
+
+@dataclass
+class Declaration:
+    """An OpbookParam, as src/bindings/python_op.cc reads it."""
+
+    name: str
+    doc: str = ""
+    type: int = abi.ANY
+    flags: int = 0
+    default: Any = None
+    lower: float | None = None
+    upper: float | None = None
+    choices: tuple[str, ...] = ()
+    ndim: int = -1
+
+
+def _type_of_default(default: Any) -> Any:
+    if isinstance(default, tuple | list) and default:
+        return tuple[int, ...] if all(type(item) is int for item in default) else tuple[float, ...]
+    return type(default) if type(default) in _TYPES else Any
+
+
+def _read_annotation(annotation: Any, declared: Declaration) -> bool:
+    """Fill in what an annotation says. Returns False if no parameter can have that type."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        for field in arguments[1:]:
+            if isinstance(field, Field):
+                declared.doc, declared.lower, declared.upper = (
+                    field.description,
+                    field.lower,
+                    field.upper,
+                )
+        return _read_annotation(arguments[0], declared)
+    if origin in (typing.Union, types.UnionType):
+        others = [argument for argument in arguments if argument is not type(None)]
+        declared.flags |= abi.OPTIONAL if len(others) < len(arguments) else 0
+        return _read_annotation(others[0] if len(others) == 1 else Any, declared)
+    if origin is Literal:
+        declared.type, declared.choices = abi.ENUM, arguments
+        return all(isinstance(choice, str) for choice in arguments)
+    if origin in (tuple, list) or getattr(origin, "__name__", "") == "Sequence":
+        items = {argument for argument in arguments if argument is not ...}
+        declared.type = abi.INT64 if items == {int} else abi.FLOAT64
+        declared.flags |= abi.TUPLE
+        declared.ndim = len(arguments) if origin is tuple and ... not in arguments else -1
+        return items <= {int, float}
+    if annotation in (tuple, list):
+        return True
+    declared.type = _TYPES.get(annotation, abi.ANY)
+    return annotation in _TYPES
+
+
+def read_params(op: str, prop_class: type) -> list[Declaration]:
+    namespace = vars(sys.modules.get(prop_class.__module__, sys))
+    declarations = []
+    for parameter in inspect.signature(prop_class).parameters.values():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if is_variadic:
+            continue
+        declared = Declaration(parameter.name)
+        if parameter.default is not parameter.empty:
+            declared.default = parameter.default
+            declared.flags = abi.HAS_DEFAULT | (abi.OPTIONAL if parameter.default is None else 0)
+        annotation = parameter.annotation
+        if annotation is parameter.empty:
+            annotation = _type_of_default(declared.default)
+        elif isinstance(annotation, str):
+            holder = types.SimpleNamespace(__annotations__={"it": annotation})
+            annotation = typing.get_type_hints(holder, namespace, include_extras=True)["it"]
+        if not _read_annotation(annotation, declared):
+            raise TypeError(
+                f"{op}: parameter {parameter.name!r} must be annotated as bool, int, float, str, a "
+                f"Literal of strings, a tuple of numbers, or one of these | None; got {annotation}"
+            )
+        declarations.append(declared)
+    return declarations

@@ -1,0 +1,149 @@
+"""The two classes that the author of a Python op extends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opbook._custom.unavailable import Unsized
+from opbook._types import Array
+
+
+class CustomOp:
+    """The computation of a Python op. One object is one op state: see :meth:`forward`."""
+
+    __module__ = "opbook"
+
+    def forward(
+        self,
+        is_train: bool,
+        req: list[str],
+        in_data: list[Array],
+        out_data: list[Array],
+        aux: list[Array],
+    ) -> None:
+        """Write the outputs into the arrays of ``out_data``, with :meth:`assign`.
+
+        A plain call makes a new object, which its backward shares. An :class:`Instance`, or a node
+        of an :class:`Executor`, keeps one. An optional input that was not given is None. The
+        arrays stay valid if they are kept on ``self``.
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines no forward")
+
+    def backward(
+        self,
+        req: list[str],
+        out_grad: list[Array],
+        in_data: list[Array],
+        out_data: list[Array],
+        in_grad: list[Array],
+        aux: list[Array],
+    ) -> None:
+        """Write the gradient of each input into ``in_grad``. One that is left alone is zero.
+
+        ``req[i] == "null"`` means that nobody wants ``in_grad[i]``.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} defines no backward, so it has no gradient"
+        )
+
+    def assign(self, dst: Any, req: str, src: Any) -> None:
+        """Store ``src`` in ``dst`` as ``req`` asks. It broadcasts, and casts within a kind."""
+        if req == "null":
+            return
+        if isinstance(dst, Unsized):
+            dst = dst.allocate(np.shape(src))
+        if not isinstance(dst, np.ndarray):
+            raise TypeError(f"assign: dst must be an array of the call; got {type(dst).__name__}")
+        # NumPy does not count bfloat16 as a kind of float, so the kinds are compared here.
+        if dst.dtype.kind in "biu" and np.asarray(src).dtype.kind not in "biu":
+            raise TypeError(
+                f"assign: the array holds {dst.dtype}, which would lose the fractions of a "
+                f"{np.asarray(src).dtype} value. Use astype if that is meant"
+            )
+        if req == "add":
+            np.add(dst, src, out=dst, casting="unsafe")
+        elif req in ("write", "inplace"):
+            dst[...] = src
+        else:
+            raise ValueError(
+                f"assign: req must be 'write', 'inplace', 'add' or 'null'; got {req!r}"
+            )
+
+
+class CustomOpProp:
+    """The description of a Python op. Its constructor's arguments are the op's parameters.
+
+    A parameter's type is its annotation, or else that of its default. Calls with equal parameters
+    may share one object. With ``need_top_grad=False`` the op is a loss, whose backward ignores the
+    incoming gradient.
+    """
+
+    __module__ = "opbook"
+
+    #: Whether the kernels obey ``"add"`` themselves. If not, they see only ``"write"`` and ``"null"``.
+    handles_req = False
+    #: The dtypes that the first input may have; None for any.
+    dtypes: Sequence[Any] | None = None
+    #: Whether the last of :meth:`list_arguments` is a list of arrays, which ``in_data`` holds flat.
+    takes_list = False
+    #: Whether results never depend on what the :class:`CustomOp` keeps on ``self``.
+    state_is_cache = False
+
+    need_top_grad_ = True
+
+    def __init__(self, need_top_grad: bool = True) -> None:
+        self.need_top_grad_ = need_top_grad
+
+    def list_arguments(self) -> Sequence[str]:
+        """The names of the inputs. Default: ``["data"]``."""
+        return ["data"]
+
+    def list_optional_arguments(self) -> Sequence[str]:
+        """Those of them that may be None. Default: none."""
+        return []
+
+    def list_outputs(self) -> Sequence[str]:
+        """The names of the outputs, hidden ones last. Default: ``["output"]``."""
+        return ["output"]
+
+    def num_visible_outputs(self) -> int:
+        """How many outputs the caller gets. Default: all."""
+        return len(self.list_outputs())
+
+    def list_auxiliary_states(self) -> Sequence[str]:
+        """The names of the aux arrays. Default: none."""
+        return []
+
+    def initial_auxiliary_values(self) -> Sequence[float]:
+        """The number that fills each aux array when ``bind`` makes it. Default: zeros."""
+        return [0.0] * len(self.list_auxiliary_states())
+
+    def infer_shape(self, in_shape: list[Any]) -> Sequence[Sequence[Any]]:
+        """Return the shapes of the inputs, of the outputs and, if there are any, of the aux arrays.
+
+        The first input's shape is known. That of another may be ``[]``, for this method to derive,
+        or None if it is absent. An output's size of -1 depends on the data. Default: every output
+        is shaped like the first input.
+        """
+        return in_shape, [in_shape[0]] * len(self.list_outputs()), []
+
+    def infer_type(self, in_type: list[Any]) -> Sequence[Sequence[Any]]:
+        """The same for dtypes, where unknown is None. Default: all follow the first input."""
+        first = in_type[0] if in_type else np.dtype(np.float32)
+        inputs = [first if dtype is None else dtype for dtype in in_type]
+        return (
+            inputs,
+            [first] * len(self.list_outputs()),
+            [first] * len(self.list_auxiliary_states()),
+        )
+
+    def declare_backward_dependency(
+        self, out_grad: list[int], in_data: list[int], out_data: list[int]
+    ) -> Sequence[int]:
+        """Return those of these tokens whose arrays backward reads. Default: all."""
+        return [*(out_grad if self.need_top_grad_ else []), *in_data, *out_data]
+
+    def create_operator(self, ctx: str, in_shapes: list[Any], in_dtypes: list[Any]) -> CustomOp:
+        """Return a new :class:`CustomOp`. ``ctx`` names the device; the rest are the first call's."""
+        raise NotImplementedError(f"{type(self).__name__} defines no create_operator")

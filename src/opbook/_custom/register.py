@@ -1,0 +1,126 @@
+"""opbook.register: a Prop class becomes the attributes that a C++ op would set."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from opbook import _core
+from opbook._custom import inference, kernels
+from opbook._custom.kernels import Parsed
+from opbook._custom.params import read_params
+from opbook._custom.protocol import CustomOpProp
+
+PropClass = TypeVar("PropClass", bound=type[CustomOpProp])
+
+# In the order of their codes in abi.h.
+_DTYPES = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+]
+_ANY_DTYPE = (1 << len(_DTYPES)) - 1
+
+
+def _input_types(parsed: Parsed, num_inputs: int) -> list[int]:
+    if parsed.prop.dtypes is None:
+        return [_ANY_DTYPE]
+    names = {
+        _core.as_dtype(dtype, f"{parsed.op}: each of dtypes").name for dtype in parsed.prop.dtypes
+    }
+    return [sum(1 << _DTYPES.index(name) for name in names), _ANY_DTYPE]
+
+
+def _optional_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
+    names = parsed.names("list_optional_arguments")
+    if not set(names) <= set(parsed.arguments):
+        raise ValueError(
+            f"{parsed.op}: optional arguments must be among {parsed.arguments}; got {names}"
+        )
+    return [parsed.arguments.index(name) for name in names]
+
+
+def _aux_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
+    return list(range(num_inputs - len(parsed.aux), num_inputs))
+
+
+def _backward_needs(parsed: Parsed, num_inputs: int) -> list[int]:
+    tokens = list(range(parsed.num_visible + num_inputs + len(parsed.outputs)))
+    out_grad, rest = tokens[: parsed.num_visible], tokens[parsed.num_visible :]
+    in_data, _ = parsed.split(rest[:num_inputs])
+    needs = parsed.prop.declare_backward_dependency(out_grad, in_data, rest[num_inputs:])
+    if not isinstance(needs, list | tuple | set) or not all(need in tokens for need in needs):
+        raise ValueError(
+            f"{parsed.op}: declare_backward_dependency must return a list of the tokens that it "
+            f"was given; got {needs!r}"
+        )
+    return list(needs)
+
+
+def _attributes(name: str, prop_class: type[CustomOpProp], params: list[str]) -> dict[str, Any]:
+    def parse(values: list[Any]) -> Parsed:
+        try:
+            prop = prop_class(**dict(zip(params, values, strict=True)))
+        except Exception as error:
+            error.add_note(f"In the constructor of op {name!r}.")
+            raise
+        return Parsed(name, prop)
+
+    attributes: dict[str, Any] = {
+        "FParseParams": parse,
+        "FListInputNames": lambda parsed, _: parsed.arguments + parsed.aux,
+        "FListOutputNames": lambda parsed, _: parsed.outputs,
+        "FNumVisibleOutputs": lambda parsed, _: parsed.num_visible,
+        "FOptionalInputs": _optional_inputs,
+        "FMutateInputs": _aux_inputs,
+        "FAuxInit": lambda parsed, _: [float(v) for v in parsed.prop.initial_auxiliary_values()],
+        "FInputTypes": _input_types,
+        "FOutputTypes": [_ANY_DTYPE],
+        "FInferType": inference.infer_type,
+        "FCreateOpState": kernels.create_state,
+        "FStatefulCompute": kernels.forward,
+        "FBackward": kernels.backward,
+        "FBackwardNeeds": _backward_needs,
+        "THandlesReq": lambda parsed, _: bool(parsed.prop.handles_req),
+        "TIsLoss": lambda parsed, _: not parsed.prop.need_top_grad_,
+        "TStateIsCache": lambda parsed, _: bool(parsed.prop.state_is_cache),
+        "TListInput": bool(prop_class.takes_list),
+    }
+    if prop_class.infer_shape is CustomOpProp.infer_shape:
+        # As a pattern, the default also works from an output back to the input.
+        attributes |= {"FInputShapes": ["(...)", ""], "FOutputShapes": ["(...)"]}
+    else:
+        attributes["FInferShape"] = inference.infer_shape
+    return attributes
+
+
+def register(name: str) -> Callable[[PropClass], PropClass]:
+    """Decorate a :class:`CustomOpProp` subclass, to make an op that :func:`get_op` finds by name.
+
+    The op's library is the module of the class. Registering a name there again replaces it.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f'register: expected a name, as in @opbook.register("my_op"); got {name!r}')
+
+    def decorate(prop_class: PropClass) -> PropClass:
+        if not (isinstance(prop_class, type) and issubclass(prop_class, CustomOpProp)):
+            raise TypeError(
+                f"register({name!r}): expected a subclass of CustomOpProp; got {prop_class!r}"
+            )
+        has_own_constructor = prop_class.__init__ is not CustomOpProp.__init__
+        params = read_params(name, prop_class) if has_own_constructor else []
+        attributes = _attributes(name, prop_class, [param.name for param in params])
+        doc = inspect.cleandoc(prop_class.__doc__ or "")
+        _core.define_op(prop_class.__module__, name, doc, params, attributes)
+        return prop_class
+
+    return decorate

@@ -1,0 +1,66 @@
+"""The one Python hook of a call: it gets those whose arguments are not all plain NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from opbook import _core
+from opbook._arrays import as_array, as_inputs
+from opbook._form import Form
+from opbook._graph import symbol, tape
+from opbook._graph.node import Options
+
+
+def _call_on_arrays(form: Form, inputs: list[Any], out: Any, req: Any, options: Options) -> Any:
+    """Subclasses of ndarray, scalars, and tuples of outputs."""
+    several = isinstance(out, tuple | list)
+    given = list(out) if several else [out]
+    for target in given:
+        if target is not None and not isinstance(target, np.ndarray):
+            raise TypeError(
+                f"{form.facts.name}: out must be a NumPy array; got {type(target).__name__}"
+            )
+    plain = [None if t is None else as_array(t, f"{form.facts.name}: out") for t in given]
+    result = _core.call(
+        form.core, as_inputs(form, inputs), plain if several else plain[0], req, options.visit()
+    )
+    if out is None:
+        return result
+    if form.facts.num_visible == 1:
+        return result if given[0] is None else given[0]
+    return tuple(made if own is None else own for own, made in zip(given, result, strict=True))
+
+
+def _dispatch(
+    node: _core.Node,
+    inputs: list[Any],
+    out: Any,
+    req: Any,
+    train: bool | None,
+    name: str | None,
+    key: int | None,
+    state: _core.State | None,
+) -> Any:
+    form, options = Form(node), Options(train, key, state)
+    symbols = [value for value in inputs if isinstance(value, symbol.Symbol)]
+    if not symbols and (name is None or any(value is not None for value in inputs)):
+        return _call_on_arrays(form, inputs, out, req, options)
+    if out is not None or (req is not None and req != "write"):
+        raise TypeError(
+            f"{form.facts.name}: out and req cannot be given in a call on symbols, which makes a "
+            "new value. To accumulate gradients, use bind(grad_req='add')"
+        )
+    traced = [isinstance(value, tape.Traced) for value in symbols]
+    if any(traced) and not all(traced):
+        raise TypeError(
+            f"{form.facts.name}: a Variable, which has no value, was mixed with a value inside vjp"
+        )
+    outputs = (
+        tape.call(form, inputs, options)
+        if any(traced)
+        else symbol.call(form, inputs, options, name)
+    )
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+_core.set_dispatch(_dispatch)

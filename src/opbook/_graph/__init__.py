@@ -1,0 +1,1 @@
+"""Symbols, and the passes over them: infer, differentiate, plan memory, run."""

@@ -1,0 +1,112 @@
+"""A graph as text and as a picture. Names that users chose stay plain text in both."""
+
+from collections.abc import Mapping, Sequence
+
+from opbook._graph.node import Entry, Node
+
+# Beyond this a picture cannot be read, and takes long to lay out.
+MAX_DRAWN_NODES = 200
+_MAX_LISTED_NODES = 40
+_MAX_LABEL = 48
+
+_FILLS = {"array": "#eef1f4", "forward": "#d6e8fa", "gradient": "#fde3c8"}
+_INK, _LINES = "#1b1f24", "#66707b"
+
+
+def _params(node: Node) -> list[str]:
+    """The parameters that differ from their defaults."""
+    assert node.form is not None
+    pairs = zip(node.form.facts.op.params, node.form.core.values(), strict=True)
+    texts = [f"{param.keyword}={value!r}" for param, value in pairs if value != param.default]
+    return texts + ([] if node.options.train is None else [f"train={node.options.train}"])
+
+
+def listing(nodes: Sequence[Node], heads: Sequence[Entry]) -> str:
+    lines = []
+    for node in [node for node in nodes if node.form][-_MAX_LISTED_NODES:]:
+        assert node.form is not None
+        arguments = [entry.name if entry else "None" for entry in node.inputs] + _params(node)
+        lines.append(f"  {node.name} = {node.form.facts.name}({', '.join(arguments)})")
+    if len(lines) < sum(1 for node in nodes if node.form):
+        lines.insert(0, "  ...")
+    return "\n".join([f"<Symbol {', '.join(entry.name for entry in heads)}>", *lines])
+
+
+def _label(*lines: str) -> str:
+    def plain(line: str) -> str:
+        line = "".join(c if c.isprintable() else "\ufffd" for c in line)
+        line = line if len(line) <= _MAX_LABEL else line[: _MAX_LABEL - 1] + "\u2026"
+        # Graphviz would read these as escapes, entities, the end of the string, or markup.
+        for special in '&"<>':
+            line = line.replace(special, f"&#{ord(special)};")
+        return line.replace("\\", "\\\\")
+
+    return "\\n".join(plain(line) for line in lines if line)
+
+
+def graph_svg(
+    nodes: Sequence[Node], results: Sequence[tuple[Entry, str]], notes: Mapping[Entry, str] = {}
+) -> str | None:
+    """None, for which a notebook shows the text, if the graph is huge or pygraphviz is missing."""
+    try:
+        import pygraphviz
+    except ImportError:
+        return None
+    if len(nodes) > MAX_DRAWN_NODES:
+        return None
+
+    picture = pygraphviz.AGraph(
+        directed=True, strict=False, bgcolor="white", ranksep=0.3, nodesep=0.3, pad=0.1
+    )
+    picture.node_attr.update(
+        fontname="Helvetica",
+        fontsize=11,
+        fontcolor=_INK,
+        color=_LINES,
+        margin="0.14,0.05",
+        height=0.3,
+    )
+    picture.edge_attr.update(
+        fontname="Helvetica", fontsize=9, fontcolor=_LINES, color=_LINES, arrowsize=0.6
+    )
+    ids = {node: f"n{i}" for i, node in enumerate(nodes)}
+
+    def add_array(name: str, *lines: str) -> None:
+        picture.add_node(
+            name,
+            label=_label(*lines),
+            shape="box",
+            style="filled,rounded",
+            fillcolor=_FILLS["array"],
+        )
+
+    def add_edge(entry: Entry, target: str, role: str, dashed: bool = False) -> None:
+        form = entry.node.form
+        several = form is not None and len(form.facts.outputs) > 1
+        source = form.facts.outputs[entry.output].name if form and several else ""
+        text = " \u2192 ".join(filter(None, [source, "" if role == source else role]))
+        picture.add_edge(
+            ids[entry.node],
+            target,
+            label=_label(text and f" {text} ", notes.get(entry, "") if not dashed else ""),
+            style="dashed" if dashed else "solid",
+        )
+
+    for node in nodes:
+        if node.form is None:
+            add_array(ids[node], node.name, str(Entry(node).spec))
+            continue
+        facts = node.form.facts
+        label = _label(facts.name, "" if node.forward else ", ".join(_params(node)))
+        fill = _FILLS["gradient" if node.forward else "forward"]
+        picture.add_node(ids[node], label=label, shape="box", style="filled", fillcolor=fill)
+        for entry, argument in zip(node.inputs, facts.inputs, strict=True):
+            if entry:
+                role = argument.name if len(facts.inputs) > 1 else ""
+                add_edge(entry, ids[node], role, argument.ignored)
+    for i, (entry, caption) in enumerate(results):
+        if entry.node.form or caption:
+            add_array(f"r{i}", caption or entry.name, str(entry.spec))
+            add_edge(entry, f"r{i}", "")
+    svg: str = picture.draw(format="svg", prog="dot").decode()
+    return svg[svg.index("<svg") :]

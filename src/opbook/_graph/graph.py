@@ -1,0 +1,70 @@
+"""A private copy of a graph, for the passes to write on."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+
+from opbook._graph.infer import infer, merge
+from opbook._graph.node import Entry, Node, topological
+from opbook._types import Spec
+
+
+def check_names(given: Collection[str], known: Collection[str], caller: str) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            shown = ", ".join(list(known)[:20]) + (", ..." if len(known) > 20 else "")
+            raise ValueError(f"{caller}: the graph has no {name!r}.{hint} It has: {shown}")
+
+
+class Graph:
+    """In the copy, variables with one name are one node."""
+
+    def __init__(self, heads: Sequence[Entry]) -> None:
+        self.nodes: list[Node] = []
+        self.variables: dict[str, Node] = {}
+        self.aux: dict[str, float] = {}  # each one's initial value
+        self.original: dict[Node, Node] = {}
+        self._copies: dict[Node, Node] = {}
+        for node in topological(heads):
+            self._copies[node] = self._copy(node)
+        self.heads = [Entry(self._copies[node], output) for node, output in heads]
+        self.arguments = [name for name in self.variables if name not in self.aux]
+
+    def _copy(self, node: Node) -> Node:
+        twin = self.variables.get(node.name) if node.is_variable else None
+        if twin:
+            if twin.implicit and node.implicit:
+                raise ValueError(
+                    f"two nodes would each make a variable {node.name!r}. Give them different "
+                    "names; to share an array, pass one Variable to both"
+                )
+            twin.specs[0] = merge(Entry(twin).spec, Entry(node).spec, f"Variable {node.name!r}")
+            return twin
+        inputs = [entry and Entry(self._copies[entry.node], entry.output) for entry in node.inputs]
+        forward = self._copies.get(node.forward) if node.forward else None
+        copy = Node(node.form, node.name, inputs, list(node.specs), node.options, forward)
+        copy.constant, copy.implicit = node.constant, node.implicit
+        if node.is_variable:
+            self.variables[node.name] = copy
+        for entry, argument in zip(
+            inputs, node.form.facts.inputs if node.form else [], strict=True
+        ):
+            if entry and entry.node.is_variable and argument.aux:
+                self.aux.setdefault(entry.node.name, argument.initial_value)
+        self.nodes.append(copy)
+        self.original[copy] = node
+        return copy
+
+    def named_entries(self) -> dict[str, Entry]:
+        """The variables and then the outputs."""
+        variables = {name: Entry(node) for name, node in self.variables.items()}
+        return variables | {head.name: head for head in self.heads if head.name not in variables}
+
+    def infer(self, known: Mapping[str, Spec], caller: str) -> None:
+        entries = self.named_entries()
+        check_names(known, entries, caller)
+        for name, spec in known.items():
+            node, output = entry = entries[name]
+            node.specs[output] = merge(entry.spec, spec, f"{caller}: {name}")
+        infer(self.nodes)

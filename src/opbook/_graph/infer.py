@@ -1,0 +1,71 @@
+"""The inference pass: spread known shapes and dtypes through a graph, in both directions."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from opbook._form import Form
+from opbook._graph.node import UNPINNED, Entry, Node, Options
+from opbook._types import Spec
+
+
+def merge(old: Spec, new: Spec, what: str) -> Spec:
+    """All that two specs say of one array, or an error if they disagree."""
+    if old.dtype is not None and new.dtype is not None and old.dtype != new.dtype:
+        raise TypeError(f"{what} must have dtype {old.dtype}; got {new.dtype}")
+    shape = new.shape if old.shape is None else old.shape
+    if old.shape is not None and new.shape is not None:
+        pairs = list(zip(old.shape, new.shape, strict=False))
+        if len(old.shape) != len(new.shape) or any(a != b and min(a, b) >= 0 for a, b in pairs):
+            raise ValueError(f"{what} must have shape {Spec(old.shape)}; got {Spec(new.shape)}")
+        shape = tuple(max(pair) for pair in pairs)
+    return Spec(shape, new.dtype if old.dtype is None else old.dtype)
+
+
+def make_node(
+    form: Form,
+    name: str,
+    inputs: Sequence[Entry | None],
+    options: Options = UNPINNED,
+    forward: Node | None = None,
+) -> Node:
+    """A new node, with what its inputs already say of its outputs."""
+    given = [entry and entry.spec for entry in inputs]
+    specs = form.infer(given + [Spec()] * len(form.facts.outputs))
+    return Node(form, name, inputs, specs[len(inputs) :], options, forward)
+
+
+def infer(nodes: Sequence[Node]) -> None:
+    """Refine each node's ``specs`` until no op can add anything."""
+    neighbours: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for entry in filter(None, node.inputs):
+            neighbours[entry.node].append(node)
+
+    # A node is looked at again only when one of its arrays has changed, so the time is linear.
+    queue = deque(node for node in nodes if node.form)
+    waiting = set(queue)
+    while queue:
+        node = queue.popleft()
+        waiting.remove(node)
+        for changed in _refine(node):
+            for other in (changed, *neighbours[changed]):
+                if other.form and other not in waiting:
+                    waiting.add(other)
+                    queue.append(other)
+
+
+def _refine(node: Node) -> list[Node]:
+    """Ask one node's op, and return the nodes of whose outputs more is now known."""
+    assert node.form is not None
+    entries = [*node.inputs, *node.entries()]
+    before = [entry and entry.spec for entry in entries]
+    changed = []
+    try:
+        for entry, old, new in zip(entries, before, node.form.infer(before), strict=True):
+            if entry and new and new != old:
+                entry.node.specs[entry.output] = merge(entry.spec, new, entry.name)
+                changed.append(entry.node)
+    except Exception as error:
+        error.add_note(f"In node {node.name!r}.")
+        raise
+    return changed

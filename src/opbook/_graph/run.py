@@ -1,0 +1,193 @@
+"""The last pass: a schedule and its memory plan, turned into a list of kernel calls."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opbook import _core
+from opbook._arrays import is_scalar, scalar_as
+from opbook._graph.node import Entry, Node
+from opbook._graph.schedule import Schedule
+from opbook._types import NULL, REQ_NAMES, WRITE, Array
+
+
+@dataclass(slots=True)
+class Instruction:
+    """One kernel call. Its numbers are slots in a run's list of values; slot 0 is always None."""
+
+    name: str
+    core: _core.Node
+    inputs: list[int]
+    targets: list[int]  # the arrays to write to, where they exist already
+    req: list[int]
+    outputs: list[tuple[int, int]]  # which output goes to which slot
+    shapes: list[tuple[int, int]]  # likewise, for the shape of one that the data sized
+    drops: list[int]
+    visit: int
+    starts_visit: bool
+    train: bool | None
+    key: int | None
+    state: _core.State | None
+
+
+class Program:
+    """Runs one schedule, for one set of shapes. It owns the planned buffers."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        grad_req: Mapping[str, str],
+        state_of: Callable[[Node], _core.State | None],
+    ) -> None:
+        self.schedule = schedule
+        self.plan = schedule.plan()
+        self._grad_req = grad_req
+        self._state_of = state_of
+        self._start: list[Any] = [None]
+        self._slots: dict[Entry, int] = {}
+        self._visits: dict[Node, int] = {}
+        self._buffers = [np.empty(size, np.uint8) for size in self.plan.buffers]
+        self._drops = defaultdict(list)
+        for entry, life in self.plan.lifetimes.items():
+            if life.buffer is None:
+                self._drops[life.last].append(entry)
+
+        # Where a size depends on the data, the value's shape is noted as it is made.
+        steps = schedule.forward + schedule.backward
+        self._shape_slots: dict[Entry, int] = {}
+        for node in steps:
+            for entry, skip in zip(
+                node.inputs, node.form.facts.ignored if node.form else [], strict=True
+            ):
+                if entry and skip and entry.node.form and entry not in self._shape_slots:
+                    self._shape_slots[entry] = self._new_slot(entry.spec)
+        instructions = [self._instruction(node, index) for index, node in enumerate(steps)]
+        self._forward = instructions[: len(schedule.forward)]
+        self._backward = instructions[len(schedule.forward) :]
+
+        graph = schedule.graph
+        self._variables = [(name, self._slot(Entry(n))) for name, n in graph.variables.items()]
+        self._heads = [(self._slot(head), head.node.form is None) for head in graph.heads]
+        self._seeds = [self._slot(seed) for seed in schedule.seeds]
+        self._grads = [(name, self._slot(entry)) for entry, name in schedule.grads.items()]
+        #: What backward reads and the caller can reach: variables, constants and outputs.
+        self.exposed = [
+            (entry.name, self._slot(entry))
+            for entry in dict.fromkeys(schedule.kept())
+            if entry.node.form is None or entry in graph.heads
+        ]
+
+    def _new_slot(self, value: Any) -> int:
+        self._start.append(value)
+        return len(self._start) - 1
+
+    def _slot(self, entry: Entry | None) -> int:
+        if entry is None:
+            return 0
+        if entry not in self._slots:
+            value, life = entry.node.constant, self.plan.lifetimes.get(entry)
+            if is_scalar(value):
+                value = scalar_as(value, entry.spec.dtype, "a constant in the graph")
+            elif life and life.buffer is not None:
+                value = np.ndarray(
+                    entry.spec.shape or (), entry.spec.dtype, self._buffers[life.buffer].data
+                )
+            self._slots[entry] = self._new_slot(value)
+        return self._slots[entry]
+
+    def _instruction(self, node: Node, index: int) -> Instruction:
+        assert node.form is not None
+        inputs = [
+            self._shape_slots[entry] if entry and skip and entry.node.form else self._slot(entry)
+            for entry, skip in zip(node.inputs, node.form.facts.ignored, strict=True)
+        ]
+        targets, req, outputs, shapes = [], [], [], []
+        for i, entry in enumerate(node.entries()):
+            life = self.plan.lifetimes.get(entry) if entry else None
+            variable = self.schedule.grads.get(entry) if entry else None
+            is_placed = variable is not None or (life is not None and life.buffer is not None)
+            targets.append(self._slot(entry) if is_placed else 0)
+            req.append(
+                REQ_NAMES.index(self._grad_req[variable]) if variable else WRITE if life else NULL
+            )
+            if life and not is_placed:
+                outputs.append((i, self._slot(entry)))
+            if entry and entry in self._shape_slots and not entry.spec.known:
+                shapes.append((i, self._shape_slots[entry]))
+        if node.forward and node.shares_visit:
+            self._visits[node] = self._visits[node.forward]
+        else:
+            self._visits[node] = self._new_slot(None)
+        return Instruction(
+            node.name,
+            node.form.core,
+            inputs,
+            targets,
+            req,
+            outputs,
+            shapes,
+            [self._slot(entry) for entry in self._drops[index]],
+            self._visits[node],
+            not node.shares_visit,
+            node.options.train,
+            node.options.key,
+            self._state_of(node),
+        )
+
+    def forward(
+        self, arrays: Mapping[str, Array], train: bool, workspace: _core.Workspace
+    ) -> tuple[list[Array], list[Any]]:
+        """Return the outputs, and the values from which backward goes on."""
+        values = self._start.copy()
+        for name, slot in self._variables:
+            values[slot] = arrays[name]
+        _run(self._forward, values, train, workspace)
+        return [
+            values[slot].copy() if given else values[slot] for slot, given in self._heads
+        ], values
+
+    def backward(
+        self,
+        values: list[Any],
+        seeds: Sequence[Array],
+        grads: Mapping[str, Array],
+        workspace: _core.Workspace,
+    ) -> None:
+        values = values.copy()
+        for slot, seed in zip(self._seeds, seeds, strict=True):
+            values[slot] = seed
+        for name, slot in self._grads:
+            values[slot] = grads[name]
+        _run(self._backward, values, True, workspace)
+
+
+# [run]
+def _run(
+    instructions: list[Instruction], values: list[Any], train: bool, workspace: _core.Workspace
+) -> None:
+    for step in instructions:
+        if step.starts_visit:
+            training = train if step.train is None else step.train
+            values[step.visit] = _core.Visit(training, step.key, step.state)
+        inputs = [values[slot] for slot in step.inputs]
+        targets = [values[slot] for slot in step.targets]
+        try:
+            results = _core.invoke(
+                step.core, inputs, targets, step.req, values[step.visit], workspace
+            )
+        except Exception as error:
+            error.add_note(f"In node {step.name!r}.")
+            raise
+        for output, slot in step.outputs:
+            values[slot] = results[output]
+        for output, slot in step.shapes:
+            values[slot] = (results[output].shape, results[output].dtype)
+        for slot in step.drops:
+            values[slot] = None
+        del inputs, results
+
+
+# [/run]

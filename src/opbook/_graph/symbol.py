@@ -1,0 +1,263 @@
+"""Symbols: what an op takes and returns while a graph is being built."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from opbook import _core
+from opbook._arrays import as_array, is_scalar
+from opbook._attrs import NodeAttrs
+from opbook._form import Form
+from opbook._graph import draw
+from opbook._graph.graph import Graph
+from opbook._graph.infer import make_node
+from opbook._graph.node import Entry, Node, Options, topological
+from opbook._library import BUILTIN
+from opbook._types import Shape, Spec
+
+if TYPE_CHECKING:
+    from opbook._graph.executor import Executor
+
+_counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _binary(op: str, lhs: object, rhs: object) -> Any:
+    if all(isinstance(side, Symbol | np.ndarray | np.generic) for side in (lhs, rhs)):
+        return BUILTIN[op](lhs, rhs)
+    return NotImplemented
+
+
+class Symbol:
+    """Stands for an array in a graph, or inside :func:`vjp`.
+
+    Calling an op on a symbol makes a node. Symbols have ``+ - * / @``, ``**`` with a number, ``-``,
+    ``abs``, ``.T``, ``.sum()``, ``.mean()`` and ``.reshape()``, which call :mod:`opbook.ops`. In a
+    notebook a symbol draws its graph.
+    """
+
+    __module__ = "opbook"
+    __slots__ = ("_entries",)
+    __array_ufunc__ = None  # Makes `array * symbol` come to __rmul__.
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = tuple(entries)
+
+    def _entry(self, what: str) -> Entry:
+        if len(self._entries) != 1:
+            raise TypeError(f"{what} needs one symbol; got a group of {len(self._entries)}")
+        return self._entries[0]
+
+    def _spec(self) -> Spec:
+        return self._entry("shape or dtype").spec
+
+    def _heads(self) -> tuple[Entry, ...]:
+        return self._entries
+
+    @property
+    def name(self) -> str:
+        """The name of the node or the variable."""
+        return self._heads()[0].node.name if len(self._heads()) == 1 else "group"
+
+    @property
+    def attrs(self) -> NodeAttrs | None:
+        """The node's op and parameters; None for a variable or a group."""
+        form = self._heads()[0].node.form if len(self._heads()) == 1 else None
+        return form and NodeAttrs(form)
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape as far as the inputs give it: None, or -1 for one size, where they do not."""
+        return self._spec().shape
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The dtype, or None if the inputs do not give it."""
+        return self._spec().dtype
+
+    @property
+    def ndim(self) -> int | None:
+        """The length of :attr:`shape`."""
+        return None if self.shape is None else len(self.shape)
+
+    def list_arguments(self) -> list[str]:
+        """The names of the variables, in order, less the aux arrays."""
+        return Graph(self._heads()).arguments
+
+    def list_auxiliary_states(self) -> list[str]:
+        """The names of the variables that some node changes in place."""
+        return list(Graph(self._heads()).aux)
+
+    def list_outputs(self) -> list[str]:
+        """The names of the outputs, each ``<node>_<output>``."""
+        return [entry.name for entry in self._heads()]
+
+    def infer_shape(self, /, **known: Sequence[int]) -> dict[str, Shape | None]:
+        """From the shapes of some variables or outputs, by name, give those of all of them."""
+        specs = {k: Spec(shape=_core.as_shape(v, f"infer_shape: {k}")) for k, v in known.items()}
+        return {name: spec.shape for name, spec in self._infer(specs, "infer_shape").items()}
+
+    def infer_type(self, /, **known: Any) -> dict[str, np.dtype[Any] | None]:
+        """The same as :meth:`infer_shape`, for dtypes."""
+        specs = {k: Spec(dtype=_core.as_dtype(v, f"infer_type: {k}")) for k, v in known.items()}
+        return {name: spec.dtype for name, spec in self._infer(specs, "infer_type").items()}
+
+    def _infer(self, known: dict[str, Spec], caller: str) -> dict[str, Spec]:
+        graph = Graph(self._heads())
+        graph.infer(known, caller)
+        return {name: entry.spec for name, entry in graph.named_entries().items()}
+
+    def bind(
+        self, args: Mapping[str, Any] | None = None, grad_req: str | Mapping[str, str] = "write"
+    ) -> Executor:
+        """Give the variables arrays, by name, and return an :class:`Executor` that runs the graph.
+
+        The arrays are borrowed, not copied. Weights that a call left out start as zeros, and aux
+        arrays at their declared values. ``grad_req`` says what ``backward`` does with each
+        gradient: ``"write"``, ``"add"`` or ``"null"``. In a mapping, a missing name is ``"null"``.
+        """
+        from opbook._graph.executor import Executor
+
+        return Executor(self._heads(), {} if args is None else args, grad_req)
+
+    def __repr__(self) -> str:
+        return draw.listing(topological(self._heads()), self._heads())
+
+    def _repr_svg_(self) -> str | None:
+        return draw.graph_svg(topological(self._heads()), [(e, "") for e in self._heads()])
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(
+            "a symbol cannot be turned into an array or a number, because no gradient could follow "
+            "it. Use ops, or opbook.ops, in place of NumPy's functions"
+        )
+
+    __bool__ = __float__ = __int__ = __array__
+
+    def __add__(self, other: Any) -> Any:
+        return (
+            BUILTIN.add_scalar(self, scalar=other)
+            if _is_number(other)
+            else _binary("add", self, other)
+        )
+
+    def __radd__(self, other: Any) -> Any:
+        return self + other if _is_number(other) else _binary("add", other, self)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -float(other) if _is_number(other) else _binary("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other if _is_number(other) else _binary("subtract", other, self)
+
+    def __mul__(self, other: Any) -> Any:
+        if _is_number(other):
+            return BUILTIN.multiply_scalar(self, scalar=other)
+        return _binary("multiply", self, other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self * other if _is_number(other) else _binary("multiply", other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        if _is_number(other):
+            return BUILTIN.divide_scalar(self, scalar=other)
+        return _binary("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        if _is_number(other):
+            return BUILTIN.rdivide_scalar(self, scalar=other)
+        return _binary("divide", other, self)
+
+    def __pow__(self, other: Any) -> Any:
+        return BUILTIN.power_scalar(self, scalar=other) if _is_number(other) else NotImplemented
+
+    def __matmul__(self, other: Any) -> Any:
+        return _binary("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _binary("matmul", other, self)
+
+    def __neg__(self) -> Any:
+        return BUILTIN.negative(self)
+
+    def __abs__(self) -> Any:
+        return BUILTIN.abs(self)
+
+    @property
+    def T(self) -> Any:
+        """The transpose."""
+        return BUILTIN.transpose(self)
+
+    def sum(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Any:
+        """The sum over some axes."""
+        return BUILTIN.sum(self, axis=axis, keepdims=keepdims)
+
+    def mean(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Any:
+        """The mean over some axes."""
+        return BUILTIN.mean(self, axis=axis, keepdims=keepdims)
+
+    def reshape(self, *shape: Any) -> Any:
+        """The same elements in another shape."""
+        return BUILTIN.reshape(self, shape=shape[0] if len(shape) == 1 else shape)
+
+
+def Variable(name: str, shape: Sequence[int] | None = None, dtype: Any = None) -> Symbol:
+    """Return a symbol for an array that is given later, by this name, to :meth:`Symbol.bind`.
+
+    A size of -1 in ``shape`` is left open. Variables with one name are one array.
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"Variable: name must be a non-empty string; got {name!r}")
+    spec = Spec(
+        _core.as_shape(shape, f"Variable {name!r}: shape"),
+        _core.as_dtype(dtype, f"Variable {name!r}: dtype"),
+    )
+    if shape is ... or dtype is ... or min(spec.shape or [0]) < -1:
+        raise ValueError(f"Variable {name!r}: each size must be -1 or more; got {shape}")
+    return Symbol([Entry(Node(None, name, (), [spec]))])
+
+
+def group(*symbols: Symbol | Sequence[Symbol]) -> Symbol:
+    """Return one symbol that has the outputs of all these, to bind a graph with several."""
+    flat = [s for item in symbols for s in (item if isinstance(item, list | tuple) else [item])]
+    if not flat or not all(isinstance(symbol, Symbol) for symbol in flat):
+        got = ", ".join(type(item).__name__ for item in flat) or "none"
+        raise TypeError(f"group: expected one or more symbols; got {got}")
+    return Symbol([entry for symbol in flat for entry in symbol._heads()])
+
+
+def as_entry(value: Any, what: str) -> Entry:
+    """A symbol's entry, or a constant's. A Python number takes its dtype from inference."""
+    if isinstance(value, Symbol):
+        return value._entry(what)
+    constant = value if is_scalar(value) else as_array(value, what)
+    node = Node(None, "constant", (), [Spec(()) if is_scalar(value) else Spec.of(constant)])
+    node.constant = constant
+    return Entry(node)
+
+
+def call(form: Form, values: Sequence[Any], options: Options, name: str | None) -> list[Symbol]:
+    """Make a node, and return its visible outputs."""
+    facts = form.facts
+    name = name or f"{facts.name}{next(_counters[facts.name])}"
+    inputs: list[Entry | None] = []
+    for value, argument in zip(values, facts.inputs, strict=True):
+        what = f"{facts.name}: {argument.name}"
+        entry = None if value is None else as_entry(value, what)
+        if entry is None and not argument.optional:
+            entry = Entry(Node(None, f"{name}_{argument.name}", (), [Spec()]))
+            entry.node.implicit = True
+        if entry and argument.aux and (entry.node.form or is_scalar(entry.node.constant)):
+            raise TypeError(f"{what} is changed in place, so it must be a Variable or an array")
+        inputs.append(entry)
+    node = make_node(form, name, inputs, options)
+    return [Symbol([Entry(node, i)]) for i in range(facts.num_visible)]

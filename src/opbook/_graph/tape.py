@@ -1,0 +1,219 @@
+"""Symbols that carry values. Each op runs at once, and leaves a node with what backward needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from opbook import _core
+from opbook._arrays import as_inputs
+from opbook._form import Form
+from opbook._graph.differentiate import builtin
+from opbook._graph.node import UNPINNED, Entry, Node, Options
+from opbook._graph.symbol import Symbol
+from opbook._types import NULL, WRITE, Array, Spec
+
+
+class Recording:
+    """One call of ``vjp``. It is active while its function runs."""
+
+    active = True
+
+
+class Box:
+    """An array, and whether anyone outside could write to it."""
+
+    __slots__ = ("array", "is_ours", "is_shared", "snapshot")
+
+    def __init__(self, array: Array, is_ours: bool) -> None:
+        self.array = array
+        self.is_ours = is_ours
+        self.is_shared = not is_ours  # kept for backward, or in the caller's hands
+        self.snapshot: Box | None = None
+
+    def keep(self) -> Box:
+        """A box whose contents will not change."""
+        if self.is_ours:
+            self.is_shared = True
+            return self
+        if self.snapshot is None:
+            self.snapshot = Box(self.array.copy(), is_ours=True).keep()
+        return self.snapshot
+
+    def give_away(self) -> Array:
+        """An array that the caller may change."""
+        if self.is_shared:
+            return self.array.copy()
+        self.is_ours, self.is_shared = False, True
+        return self.array
+
+
+class TapeNode(Node):
+    __slots__ = ("kept", "recordings", "visit")
+
+    kept: list[Box | Spec | None]  # for each input and output: its value, its spec, or absent
+    recordings: frozenset[Recording]  # those whose arguments it depends on
+    visit: _core.Visit
+
+
+class Traced(Symbol):
+    """``entry`` is None for a constant, and ``box`` for a value that was not kept."""
+
+    __slots__ = ("box", "entry", "spec")
+
+    def __init__(self, entry: Entry | None, box: Box | None, spec: Spec) -> None:
+        self.entry = entry
+        self.box = box
+        self.spec = spec
+
+    @classmethod
+    def constant(cls, array: Array) -> Traced:
+        return cls(None, Box(array, is_ours=False), Spec.of(array))
+
+    def active_recordings(self) -> frozenset[Recording]:
+        return _active(self.entry.node) if self.entry else frozenset()
+
+    def _spec(self) -> Spec:
+        return self.spec
+
+    def _heads(self) -> NoReturn:
+        raise TypeError(
+            "a symbol inside vjp or grad is not part of a graph; build one from Variable"
+        )
+
+    def _entry(self, what: str) -> NoReturn:
+        self._heads()
+
+    def __repr__(self) -> str:
+        return f"<traced {self.spec}>"
+
+    def _repr_svg_(self) -> None:
+        return None
+
+
+def _active(node: Node) -> frozenset[Recording]:
+    assert isinstance(node, TapeNode)
+    if all(recording.active for recording in node.recordings):
+        return node.recordings
+    return frozenset(recording for recording in node.recordings if recording.active)
+
+
+def watch(value: Traced, recording: Recording) -> Traced:
+    """The same value under a new entry, which belongs to this recording alone."""
+    node = TapeNode(builtin("identity"), "argument", [value.entry], [value.spec])
+    node.kept = [value.spec, value.spec]
+    node.recordings = value.active_recordings() | {recording}
+    node.visit = UNPINNED.visit()
+    return Traced(Entry(node), value.box, value.spec)
+
+
+def _needed_by_backward(form: Form, has_input: list[bool], wanted: list[bool]) -> frozenset[int]:
+    """The inputs and outputs, by number, whose values the op's gradient reads."""
+    needed: frozenset[int] = frozenset()
+    outputs = len(form.facts.outputs)
+    try:
+        needed = form.usual_recipe(has_input, wanted).reads
+        if outputs > 1:  # The gradient of any one output may take another path.
+            for i in range(min(outputs, 16)):
+                has_grad = [j == i for j in range(outputs)]
+                needed |= form.recipe(has_input, has_grad, wanted).reads
+    except Exception:  # If a gradient does come this way, the pullback meets the same error.
+        pass
+    return needed
+
+
+def _argument(value: Traced | None, form: Form, index: int, keep: bool) -> tuple[Any, Any]:
+    """What the kernel is given for one input, and what is kept of it."""
+    facts = form.facts
+    if value is None:
+        return None, None
+    box = value.box
+    if box is None and not facts.ignored[index]:
+        raise RuntimeError(f"{facts.name}: the value of {facts.inputs[index].name} was not kept")
+    if box is None or (facts.ignored[index] and not keep):
+        return value.spec, value.spec
+    if facts.aux[index]:
+        if box.is_ours:
+            raise TypeError(
+                f"{facts.name}: {facts.inputs[index].name} is changed in place, so it must be the "
+                "caller's own array, not the result of another op"
+            )
+        box.snapshot = None
+        return box.array, box
+    box = box.keep() if keep else box.snapshot or box
+    return box.array, box if keep else value.spec
+
+
+def apply(
+    form: Form,
+    inputs: Sequence[Traced | None],
+    visit: _core.Visit,
+    wanted: Sequence[bool] | None = None,
+    forward: Node | None = None,
+) -> list[Traced | None]:
+    """Run an op, and record it if an active recording depends on it."""
+    facts = form.facts
+    by_input = [
+        frozenset()
+        if value is None or skip or not value.spec.differentiable
+        else value.active_recordings()
+        for value, skip in zip(inputs, facts.ignored, strict=True)
+    ]
+    recordings = frozenset().union(*by_input)
+    if forward and facts.is_backward:
+        recordings |= _active(forward)  # It may depend on them through the op's state.
+    has_input = [value is not None for value in inputs]
+    needed = _needed_by_backward(form, has_input, list(map(bool, by_input))) if recordings else ()
+
+    pairs = [_argument(value, form, i, i in needed) for i, value in enumerate(inputs)]
+    req = None if wanted is None or recordings else [WRITE if want else NULL for want in wanted]
+    arrays = _core.invoke(form.core, [pair[0] for pair in pairs], None, req, visit, None)
+    boxes = [None if array is None else Box(array, is_ours=True) for array in arrays]
+    specs = [None if array is None else Spec(array.shape, array.dtype) for array in arrays]
+
+    entries: Sequence[Entry | None] = [None] * len(arrays)
+    if recordings:
+        sources = [value.entry if value is not None else None for value in inputs]
+        node = TapeNode(form, facts.name, sources, specs, forward=forward)
+        node.recordings, node.visit = recordings, visit
+        node.kept = [pair[1] for pair in pairs]
+        for box, spec in zip(boxes, specs, strict=True):
+            node.kept.append(box.keep() if box and len(node.kept) in needed else spec)
+        entries = node.entries()
+    return [
+        spec and Traced(entry, box, spec)
+        for entry, box, spec in zip(entries, boxes, specs, strict=True)
+    ]
+
+
+def call(form: Form, values: Sequence[Any], options: Options) -> list[Any]:
+    """A user's call on traced values. Returns the visible outputs."""
+    inputs = [
+        value if value is None or isinstance(value, Traced) else Traced.constant(value)
+        for value in as_inputs(form, values, keep=Traced)
+    ]
+    return apply(form, inputs, options.visit())[: form.facts.num_visible]
+
+
+class TapeBuilder:
+    """The builder whose values are traced: making a node runs it."""
+
+    def recall(self, node: Node) -> list[Traced | None]:
+        assert isinstance(node, TapeNode)
+        return [
+            Traced(entry, kept, Spec.of(kept.array))
+            if isinstance(kept, Box)
+            else kept and Traced(entry, None, kept)
+            for entry, kept in zip([*node.inputs, *node.entries()], node.kept, strict=True)
+        ]
+
+    def apply(
+        self, form: Form, inputs: list[Traced | None], wanted: list[bool], forward: Node
+    ) -> list[Traced | None]:
+        assert isinstance(forward, TapeNode)
+        shared = form.facts.is_backward
+        visit = forward.visit if shared else _core.Visit(forward.visit.train, None, None)
+        return apply(form, inputs, visit, wanted, forward)
+
+    def spec(self, value: Traced) -> Spec:
+        return value.spec

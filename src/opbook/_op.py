@@ -1,0 +1,109 @@
+"""Op objects. Calling one is native code (src/bindings/callable.cc); the rest is here."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from opbook import _core
+from opbook._attrs import NodeAttrs
+from opbook._form import Form
+from opbook._signature import HAS_DEFAULT, make_docstring, make_signature, param_parameters
+
+
+class Op(_core.Callable):
+    """An operator, from a :class:`Library` or :func:`get_op`.
+
+    Call it on arrays to compute, or on symbols to build a graph. Each op has its own signature
+    and docstring. Inputs and aux arrays go by position or by name, and parameters by name. One
+    visible output comes back as an array, several as a tuple. Every op also takes these keywords:
+
+    ``out``
+        An array to hold the result, or a tuple with an array or None for each output. It may be
+        one of the inputs.
+    ``req``
+        ``"write"``, ``"add"`` (to what ``out`` holds) or ``"null"`` (leave ``out`` alone); or a
+        tuple with one for each output.
+    ``train``
+        Whether the op is training. The default is that of the enclosing ``forward``, true inside
+        :func:`vjp`, and otherwise false.
+    ``name``
+        The node's name in a graph.
+    ``key``
+        The random key, in place of one drawn from :func:`seed`'s sequence.
+    ``device``
+        Where an op with no inputs runs. Only ``"cpu"`` exists.
+    """
+
+    __module__ = "opbook"
+
+    def __init__(self, definition: _core.Definition) -> None:
+        self._definition = definition
+        arrays = self._sample_arrays()
+        self.__name__ = definition.name
+        self.__doc__ = make_docstring(definition, arrays)
+        self.__signature__ = make_signature(arrays, param_parameters(definition))
+
+    def _sample_arrays(self) -> _core.Signature | None:
+        """The op's arrays under default parameters, or None if they cannot be known yet."""
+        required = [param for param in self._definition.params if not param.flags & HAS_DEFAULT]
+        functions = {name for name, _, value in self._definition.attributes if value is ...}
+        if required and functions & {"FListInputNames", "FListOutputNames"}:
+            return None
+        try:
+            return self._parse({param.keyword: param.sample for param in required}, -1).signature()
+        except Exception:  # The first call meets the same error, and has a caller to tell.
+            return None
+
+    @property
+    def name(self) -> str:
+        """The op's name within its library."""
+        return self._definition.name
+
+    @property
+    def full_name(self) -> str:
+        """``library::name``, which :func:`get_op` accepts."""
+        return f"{self._definition.library.name}::{self.name}"
+
+    def attrs(self, /, **params: Any) -> NodeAttrs:
+        """Validate parameters without calling the op, and return what its kernels would get."""
+        return NodeAttrs(Form(self._parse(params, -1)))
+
+    def instance(self, /, **params: Any) -> Instance:
+        """Fix the parameters, and return a callable that keeps the op's state across calls."""
+        return Instance(self._definition, self._parse(params, -1))
+
+    def __repr__(self) -> str:
+        return f"<op {self.full_name}>"
+
+
+class Instance(_core.Callable):
+    """An op with fixed parameters and one state, from :meth:`Op.instance`. Call it like the op."""
+
+    __module__ = "opbook"
+
+    def __init__(self, definition: _core.Definition, node: _core.Node) -> None:
+        self._definition = definition
+        self._form = Form(node)
+
+    @property
+    def attrs(self) -> NodeAttrs:
+        """The op and its parameters."""
+        return NodeAttrs(self._form)
+
+    def __getattr__(self, name: str) -> inspect.Signature:
+        if name != "__signature__":
+            raise AttributeError(f"'Instance' object has no attribute {name!r}")
+        return make_signature(self._form.facts.signature, [])
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{name}={value!r}" for name, value in self._form.params().items())
+        return f"<instance of {self._definition.name}({params})>"
+
+
+_OPS: dict[_core.Definition, Op] = {}
+
+
+def op_for(definition: _core.Definition) -> Op:
+    """The one op object of a definition."""
+    return _OPS.get(definition) or _OPS.setdefault(definition, Op(definition))

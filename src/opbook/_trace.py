@@ -1,0 +1,119 @@
+"""A record of what kernels were given, and why."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opbook import _core
+from opbook._attrs import NodeAttrs
+from opbook._form import Form
+from opbook._table import ShownAsTables, Table
+from opbook._types import Shape, Spec
+
+_REQS = ("kNullOp", "kWriteTo", "kWriteInplace", "kAddTo")
+
+# In the order of Route, in src/runtime/invoke.h.
+_MEMORY = (
+    "the caller's",
+    "absent",
+    "none: only the shape is used",
+    "newly allocated",
+    "the caller's, shared with an input",
+    "a temporary: the caller's is strided",
+    "a temporary: the caller's is unaligned",
+    "a temporary: the caller's overlaps another array",
+    "a temporary, which the runtime then adds",
+    "a throwaway: nobody wants it",
+    "never allocated",
+)
+
+
+@dataclass(frozen=True)
+class Blob:
+    """One array, as a kernel saw it."""
+
+    name: str
+    shape: Shape | None
+    dtype: np.dtype[Any] | None
+    address: int
+    memory: str
+    req: str | None
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """One run of one kernel."""
+
+    attrs: NodeAttrs
+    inputs: tuple[Blob, ...]
+    outputs: tuple[Blob, ...]
+    train: bool
+    scratch_bytes: int
+
+    @property
+    def op(self) -> str:
+        return self.attrs.op
+
+
+def _blob(argument: _core.Argument, seen: tuple[Any, ...], req: int | None) -> Blob:
+    shape, dtype, address, route = seen
+    if shape is ...:
+        shape = dtype = None
+    return Blob(
+        argument.name, shape, dtype, address, _MEMORY[route], None if req is None else _REQS[req]
+    )
+
+
+class Trace(ShownAsTables):
+    """What :func:`trace` recorded. Printed, it is a table."""
+
+    __module__ = "opbook"
+
+    def __init__(self) -> None:
+        #: One record for each kernel that ran, with ``op`` (its name), ``attrs``, ``train``,
+        #: ``scratch_bytes``, ``inputs`` and ``outputs``. Each of the last two is a tuple of
+        #: records with ``name``, ``shape``, ``dtype``, ``address``, ``req`` (None for an input)
+        #: and ``memory``, which says in words whose memory it was.
+        self.calls: list[KernelCall] = []
+
+    def _record(
+        self,
+        node: _core.Node,
+        inputs: list[tuple[Any, ...]],
+        outputs: list[tuple[Any, ...]],
+        req: list[int],
+        train: bool,
+        scratch_bytes: int,
+    ) -> None:
+        form = Form(node)
+        self.calls.append(
+            KernelCall(
+                NodeAttrs(form),
+                tuple(map(_blob, form.facts.inputs, inputs, [None] * len(inputs))),
+                tuple(map(_blob, form.facts.outputs, outputs, req)),
+                train,
+                scratch_bytes,
+            )
+        )
+
+    def _tables(self) -> list[Table]:
+        rows = []
+        for call in self.calls:
+            for i, blob in enumerate((*call.inputs, *call.outputs)):
+                spec = str(Spec(blob.shape, blob.dtype))
+                rows.append(("" if i else call.op, blob.name, spec, blob.req or "", blob.memory))
+        return [Table(("kernel", "TBlob", "holds", "req", "memory"), rows)]
+
+
+@contextmanager
+def trace() -> Iterator[Trace]:
+    """Record every kernel that runs inside the ``with`` block, on any thread."""
+    record = Trace()
+    outer = _core.set_tracer(record._record)
+    try:
+        yield record
+    finally:
+        _core.set_tracer(outer)

@@ -1,0 +1,14 @@
+"""The built-in ops. They are an op library like any other, named ``opbook``."""
+
+from opbook import _library, _op
+
+__all__ = list(_library.BUILTIN)
+
+
+def __getattr__(name: str) -> _op.Op:
+    op = globals()[name] = _library.BUILTIN.__getattr__(name)
+    return op
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,104 @@
+// The runtime's side of OpContext: threads, resources, and outputs that the data sizes.
+#include "error.h"
+#include "infer.h"
+#include "invoke.h"
+#include "threads.h"
+
+namespace opbook::runtime {
+
+void Invocation::ConnectContext() {
+  size = sizeof(OpbookComputeArgs);
+  node = node_.abi();
+  state = nullptr;
+  num_inputs = node_.num_inputs();
+  num_outputs = node_.num_outputs();
+  inputs = inputs_.data();
+  outputs = outputs_.data();
+  req = req_.data();
+  is_train = call_.visit.train;
+  device = call_.device.device;
+  stream = call_.device.stream;
+  parallel_for = [](const OpbookComputeArgs* args, int64_t count, int64_t grain, OpbookTask task,
+                    void* closure, OpbookError* error) {
+    Invocation& self = Of(args);
+    ++self.open_loops_;
+    const int status =
+        Sink::Guard(error, [&] { ParallelFor(count, grain, task, closure, self.node_.name()); });
+    --self.open_loops_;
+    return status;
+  };
+  scratch = [](const OpbookComputeArgs* args, int64_t bytes, void** data, OpbookError* error) {
+    return Sink::Guard(error, [&] { *data = Of(args).Scratch(bytes); });
+  };
+  random_key = [](const OpbookComputeArgs* args, uint64_t* key, OpbookError* error) {
+    return Sink::Guard(error, [&] { *key = Of(args).RandomKey(); });
+  };
+  allocate_output = [](const OpbookComputeArgs* args, int32_t index, const OpbookShape* shape,
+                       OpbookError* error) {
+    return Sink::Guard(error, [&] { Of(args).AllocateOutput(index, *shape); });
+  };
+}
+
+Invocation& Invocation::Of(const OpbookComputeArgs* args) {
+  return *const_cast<Invocation*>(static_cast<const Invocation*>(args));
+}
+
+// Refused at every size, so that a small test finds what would be a race on a large array.
+void Invocation::CheckNotInTask(const char* what) const {
+  if (open_loops_ > 0) {
+    Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": the kernel asked for ", what,
+         " inside a parallel loop; ask before the loop");
+  }
+}
+
+void* Invocation::Scratch(int64_t bytes) {
+  CheckNotInTask("scratch memory");
+  if (!node_.signature().scratch) {
+    Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": the kernel asked for scratch memory, but the op ",
+         "did not request it; add kTempSpace to FResourceRequest");
+  }
+  if (bytes < 0) Fail(OPBOOK_ERROR_VALUE, node_.name(), ": asked for ", bytes, " bytes of scratch");
+  if (!call_.workspace && !own_workspace_) own_workspace_ = std::make_unique<Workspace>();
+  Workspace& workspace = call_.workspace ? *call_.workspace : *own_workspace_;
+  void* data = workspace.Block(call_.device, scratch_requests_++, bytes, node_.name()).data;
+  scratch_bytes_ += bytes;
+  return data;
+}
+
+uint64_t Invocation::RandomKey() const {
+  CheckNotInTask("the random key");
+  if (!node_.signature().random || !call_.visit.key) {
+    Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": the kernel asked for random numbers, but the ",
+         node_.signature().random ? "forward op" : "op",
+         " did not request them; add kRandom to FResourceRequest");
+  }
+  return *call_.visit.key;
+}
+
+void Invocation::AllocateOutput(int index, const OpbookShape& shape) {
+  CheckNotInTask("an output");
+  if (index < 0 || index >= num_outputs || output_route(index) != Route::kDeferred) {
+    Fail(OPBOOK_ERROR_RUNTIME, node_.name(),
+         ": the kernel may allocate only an output whose shape ",
+         "inference left unknown, and only once; it asked for output ", index);
+  }
+  const std::string& name = node_.signature().outputs[index].name;
+  CheckShape(node_, name, shape);
+  if (!own_layout_) {
+    own_layout_ = std::make_shared<Layout>(*layout_);
+    own_layout_->original = layout_;
+    layout_ = own_layout_;
+  }
+  Layout::Output& output = own_layout_->outputs[index];
+  if (!IsKnown(shape) || !Merge(output.shape, shape)) {
+    Fail(OPBOOK_ERROR_VALUE, node_.name(), ": ", name, " must have shape ", Text(output.shape),
+         "; the kernel asked for ", Text(shape));
+  }
+  output.known = true;
+  Slot& slot = output_slots_[index];
+  outputs_[index] = slot.buffer.Allocate(call_.device, opbook_data_type(output.dtype),
+                                         output.shape.ndim, output.shape.dims, node_.name());
+  slot.route = asked_req(index) == OPBOOK_REQ_NULL ? Route::kDiscarded : Route::kAllocated;
+}
+
+}  // namespace opbook::runtime

@@ -1,0 +1,31 @@
+// Running FGradient. It sees only parameters, so the nodes that it makes are recorded once, as a
+// recipe, and each front end replays that on its own kind of value.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "node.h"
+
+namespace opbook::runtime {
+
+// Values are numbered: the node's inputs, its outputs, the outputs' gradients, and then the outputs
+// of each step in turn.
+struct Recipe {
+  static constexpr int kNull = -1;
+
+  struct Step {
+    std::shared_ptr<const Node> node;
+    std::vector<int> inputs;
+    int first_output;
+  };
+  std::vector<Step> steps;
+  std::vector<int> input_grads;
+  int num_values = 0;
+};
+
+// `has_input` says which optional inputs were given, and `has_grad` which outputs got a gradient.
+Recipe RecordGradient(const Node& node, const std::vector<bool>& has_input,
+                      const std::vector<bool>& has_grad);
+
+}  // namespace opbook::runtime

@@ -1,0 +1,98 @@
+// The one call path. Every front end and every kind of op goes through it, so a kernel never meets
+// a dtype that it did not declare, a strided array, or an alias that it did not allow.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "device.h"
+#include "node.h"
+#include "small_array.h"
+#include "state.h"
+
+namespace opbook::runtime {
+
+struct Call {
+  const OpbookDeviceTable& device;
+  const OpbookTensor* inputs;  // one for each input of the node
+  const OpbookTensor* outs;    // null, or one for each output; an absent one is allocated
+  const int32_t* req;          // null, or one for each output
+  Visit& visit;
+  Workspace* workspace = nullptr;
+};
+
+// How an array gets to the kernel.
+enum class Route : uint8_t {
+  kDirect,     // the caller's own memory
+  kAbsent,     //
+  kShapeOnly,  // an ignored input
+  kAllocated,  // a new output
+  kInplace,    // an output that is also an input
+  kStrided,    // through a temporary, because the array is not compact
+  kUnaligned,  // likewise, because it is not aligned
+  kOverlaps,   // likewise, because it shares memory with another
+  kAdded,      // likewise, because the kernel cannot add
+  kDiscarded,  // into a buffer that nobody reads
+  kDeferred,   // the kernel will allocate it
+};
+
+// One call, in three steps. Only the first and the last allocate or free, unless the kernel asks,
+// so a front end can drop its lock for the second.
+class Invocation : private OpbookComputeArgs {
+ public:
+  // Checks everything, and decides what the kernel will be given.
+  Invocation(const Node& node, const Call& call);
+  // Copies inputs in, runs the kernel, and delivers the outputs.
+  void Run();
+  // The buffer of an output that the caller did not supply. Its sizes live as long as layout().
+  Buffer TakeOutput(int index) { return std::move(output_slots_[index].buffer); }
+  const std::shared_ptr<const Layout>& layout() const { return layout_; }
+
+  // What the kernel is given, and why.
+  const OpbookComputeArgs& kernel_args() const { return *this; }
+  Route input_route(int index) const { return input_slots_[index].route; }
+  Route output_route(int index) const { return output_slots_[index].route; }
+  int asked_req(int index) const { return call_.req ? call_.req[index] : int{OPBOOK_REQ_WRITE}; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+ private:
+  struct Slot {
+    Route route = Route::kDirect;
+    Buffer buffer;
+  };
+
+  // invoke.cc
+  const OpbookTensor* GivenOut(int index) const;
+  void CheckArray(const std::string& name, const OpbookTensor& tensor, bool is_written) const;
+  void CheckOut(int index) const;
+  void CheckWritesAreSeparate() const;
+  Route RouteByLayout(const OpbookTensor& tensor) const;
+  Route RouteInput(int index) const;
+  Route RouteOutput(int index) const;
+  void PrepareInput(int index);
+  void PrepareOutput(int index);
+  void RunKernel();
+
+  // context.cc: the functions that a kernel may call.
+  void ConnectContext();
+  static Invocation& Of(const OpbookComputeArgs* args);
+  void CheckNotInTask(const char* what) const;
+  void* Scratch(int64_t bytes);
+  uint64_t RandomKey() const;
+  void AllocateOutput(int index, const OpbookShape& shape);
+
+  const Node& node_;
+  const Call& call_;
+  const Attribute& kernel_;
+  std::shared_ptr<const Layout> layout_;
+  std::shared_ptr<Layout> own_layout_;  // a copy, once the kernel has sized an output
+  SmallArray<OpbookTensor> inputs_, outputs_;
+  SmallArray<int32_t> req_;
+  SmallArray<Slot> input_slots_, output_slots_;
+  std::unique_ptr<Workspace> own_workspace_;
+  size_t scratch_requests_ = 0;
+  int64_t scratch_bytes_ = 0;
+  std::atomic<int> open_loops_{0};
+};
+
+}  // namespace opbook::runtime

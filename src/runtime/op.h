@@ -1,0 +1,62 @@
+// Ops and libraries, as the runtime keeps them. Neither is ever freed, so a pointer to one is
+// always valid, however often its library has been rebuilt since.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "param.h"
+
+namespace opbook::runtime {
+
+struct Library;
+struct Signature;
+
+struct Attribute {
+  std::string name;
+  std::string device;  // empty for every device
+  OpbookFunction function = nullptr;
+  void* closure = nullptr;
+  Value value;
+
+  // False for a query, which may as well be a constant.
+  bool MustBeFunction() const;
+};
+
+struct Op {
+  std::string name, doc;
+  const Library* library = nullptr;
+  std::vector<Param> params;
+  std::vector<Attribute> attributes;
+
+  // Set by Finish.
+  const Op* backward = nullptr;  // the op that the runtime built around FBackward
+  const Attribute* cpu_kernel = nullptr;
+  const Attribute* create_state = nullptr;
+  bool takes_list = false;
+  bool is_formula = false;
+  // Shared by every node, once made, if no parameter can change it. Use the atomic functions.
+  mutable std::shared_ptr<const Signature> fixed_signature;
+
+  static Op* Copy(const OpbookOp& raw);
+
+  // Checks the definition, and derives the fields above.
+  void Finish();
+
+  // The attribute for that device, or else for every device; null if there is none.
+  const Attribute* Find(std::string_view attribute, std::string_view device = "") const;
+  // The kernel for a device, or an error that lists the devices there are.
+  const Attribute& Kernel(const char* device) const;
+  std::string FullName() const;
+};
+
+struct Library {
+  std::string name;
+  std::string path;  // empty for the ops of a Python module
+  std::map<std::string, const Op*> ops;
+};
+
+}  // namespace opbook::runtime

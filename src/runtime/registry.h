@@ -1,0 +1,28 @@
+// The libraries of this process, and finding an op by name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "op.h"
+
+namespace opbook::runtime {
+
+// Loads a library. It replaces, for lookups, any earlier one of that name. An empty name stands for
+// the file's stem. Messages call the file `shown`, if that is given.
+const Library& LoadLibrary(const std::string& path, std::string name,
+                           const std::string& shown = "");
+
+// The built-in ops, loaded on first use from `folder`, or else from beside the runtime.
+const Library& BuiltinLibrary(const std::string& folder = "");
+
+// Adds an op that a front end defined to the module of that name, replacing any of its name.
+const Op& DefineOp(const std::string& module, std::unique_ptr<Op> op);
+
+// Finds "name" or "library::name".
+const Op& FindOp(const std::string& name);
+
+// Finds an op that the gradient of `from` names: in the same build, then among the built-in ops.
+const Op& FindGradientOp(const Op& from, const std::string& name);
+
+}  // namespace opbook::runtime

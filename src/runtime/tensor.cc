@@ -1,0 +1,93 @@
+#include "tensor.h"
+
+#include <algorithm>
+
+#include "error.h"
+
+namespace opbook::runtime {
+namespace {
+
+struct Extent {
+  uintptr_t first, last;  // last is one past the end
+};
+
+Extent ExtentOf(const OpbookTensor& tensor) {
+  const auto start = reinterpret_cast<uintptr_t>(Start(tensor));
+  if (!tensor.strides) return {start, start + Count(tensor) * ItemSize(tensor)};
+  Extent extent{start, start + ItemSize(tensor)};
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * ItemSize(tensor);
+    (reach < 0 ? extent.first : extent.last) += reach;
+  }
+  return extent;
+}
+
+}  // namespace
+
+bool IsCompact(const OpbookTensor& tensor) {
+  if (!tensor.strides || Count(tensor) == 0) return true;
+  int64_t expected = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
+    expected *= tensor.shape[axis];
+  }
+  return true;
+}
+
+bool MayOverlap(const OpbookTensor& a, const OpbookTensor& b) {
+  if (!a.data || !b.data || Count(a) == 0 || Count(b) == 0) return false;
+  const Extent x = ExtentOf(a), y = ExtentOf(b);
+  return x.first < y.last && y.first < x.last;
+}
+
+bool RepeatsElements(const OpbookTensor& tensor) {
+  if (IsCompact(tensor)) return false;
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] == 0) return true;
+  }
+  const Extent extent = ExtentOf(tensor);
+  return static_cast<int64_t>(extent.last - extent.first) < Count(tensor) * ItemSize(tensor);
+}
+
+OpbookShape ShapeOf(const OpbookTensor& tensor) {
+  OpbookShape shape{tensor.ndim, {}};
+  std::copy_n(tensor.shape, std::max(tensor.ndim, 0), shape.dims);
+  return shape;
+}
+
+bool IsKnown(const OpbookShape& shape) {
+  return shape.ndim >= 0 && !std::count(shape.dims, shape.dims + shape.ndim, OPBOOK_UNKNOWN);
+}
+
+bool Merge(OpbookShape& shape, const OpbookShape& more) {
+  if (more.ndim < 0 || shape.ndim == OPBOOK_ABSENT) return true;
+  if (shape.ndim == OPBOOK_UNKNOWN) shape = more;
+  if (shape.ndim != more.ndim) return false;
+  for (int axis = 0; axis < shape.ndim; ++axis) {
+    const int64_t a = shape.dims[axis], b = more.dims[axis];
+    if (a != b && a != OPBOOK_UNKNOWN && b != OPBOOK_UNKNOWN) return false;
+  }
+  for (int axis = 0; axis < shape.ndim; ++axis) {
+    shape.dims[axis] = std::max(shape.dims[axis], more.dims[axis]);
+  }
+  return true;
+}
+
+std::string Text(const OpbookShape& shape) {
+  if (shape.ndim < 0) return shape.ndim == OPBOOK_ABSENT ? "None" : "?";
+  std::vector<std::string> sizes;
+  for (int axis = 0; axis < shape.ndim; ++axis) {
+    sizes.push_back(shape.dims[axis] == OPBOOK_UNKNOWN ? "?" : Str(shape.dims[axis]));
+  }
+  return Str("(", Join(sizes), shape.ndim == 1 ? ",)" : ")");
+}
+
+std::string DTypesText(int64_t mask) {
+  std::vector<std::string> names;
+  for (int dtype = 0; dtype <= OPBOOK_FLOAT64; ++dtype) {
+    if (mask >> dtype & 1) names.push_back(opbook_dtype_name(dtype));
+  }
+  return Join(names, " or ");
+}
+
+}  // namespace opbook::runtime
