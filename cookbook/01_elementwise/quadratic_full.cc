@@ -26,7 +26,8 @@ void Compute(const NodeAttrs& attrs, const OpContext& ctx, Blobs inputs, Reqs re
     const ComputeType<T> a = p.a, b = p.b, c = p.c;
     const T* x = inputs[0].dptr<T>();
     T* y = outputs[0].dptr<T>();
-    ctx.ForEach(inputs[0].Size(), [=](int64_t i) { Assign(y[i], mode, (a * x[i] + b) * x[i] + c); });
+    ctx.ForEach(inputs[0].Size(),
+                [=](int64_t i) { Assign(y[i], mode, (a * x[i] + b) * x[i] + c); });
   });
 }
 // [/compute]

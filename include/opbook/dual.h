@@ -75,8 +75,8 @@ OPBOOK_DETAIL_UNARY(erf, 1.1283791670955126 * exp(-x * x))
 OPBOOK_DETAIL_UNARY(softplus, sigmoid(x))
 // At zero the general slopes would be zero times infinity.
 OPBOOK_DETAIL_BINARY(pow, pow(a, b),
-                     (a == 0) & (b == 0) ? V(0) : b * pow(a, b - 1),
-                     (a == 0) & (b >= 0) ? V(0) : y * log(V(a)))
+                     a == 0 && b == 0 ? V(0) : b * pow(a, b - 1),
+                     a == 0 && b >= 0 ? V(0) : y * log(V(a)))
 // clang-format on
 
 template <class V>

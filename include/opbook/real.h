@@ -71,13 +71,13 @@ struct Real {
 template <class A, class B>
 OPBOOK_INLINE auto max(A a, B b) {
   using Both = decltype(a + b);
-  return (a > b) | (a != a) ? Both(a) : Both(b);
+  return a > b || a != a ? Both(a) : Both(b);
 }
 
 template <class A, class B>
 OPBOOK_INLINE auto min(A a, B b) {
   using Both = decltype(a + b);
-  return (a < b) | (a != a) ? Both(a) : Both(b);
+  return a < b || a != a ? Both(a) : Both(b);
 }
 
 }  // namespace opbook::detail::numbers

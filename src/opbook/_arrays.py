@@ -42,7 +42,7 @@ def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = (
     """The inputs of a call as arrays. None, and objects of the class ``keep``, stay as they are."""
     facts = form.facts
     names = [f"{facts.name}: {argument.name}" for argument in facts.inputs]
-    inputs = []
+    inputs: list[Any] = []
     for value, name, aux in zip(values, names, facts.aux, strict=True):
         if aux and isinstance(value, np.generic | Scalar):
             raise TypeError(f"{name} is changed in place, so it must be an array; got {value!r}")
@@ -53,7 +53,8 @@ def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = (
         dtypes = form.core.infer_dtypes(given + [None] * len(facts.outputs))
         for i, value in enumerate(inputs):
             if is_scalar(value):
-                inputs[i] = scalar_as(value, dtypes[i], names[i])
+                is_free = dtypes[i] is None and "int64" not in facts.inputs[i].dtypes
+                inputs[i] = scalar_as(float(value) if is_free else value, dtypes[i], names[i])
     return inputs
 
 

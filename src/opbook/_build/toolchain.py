@@ -55,8 +55,8 @@ class Toolchain:
         paths = [os.environ.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")]
         return [*self.command, self.version, platform.machine(), *by_cpu, *paths, *flags]
 
-    def run(self, arguments: Sequence[str | Path], doing: str) -> None:
-        command = [*self.command, *map(os.fspath, arguments)]
+    def run(self, arguments: Sequence[object], doing: str) -> None:
+        command = [*self.command, *map(str, arguments)]
         if self.verbose:
             print(shlex.join(command), file=sys.stderr)
         done = _run(command)

@@ -32,8 +32,8 @@ def difference(
         return None
     first = int(wrong[0])
     return (
-        f"{name}{index_text(first, got.shape)} is {a.flat[first]:.6g}; expected {b.flat[first]:.6g} "
-        f"({wrong.size} of {got.size} elements differ)"
+        f"{name}{index_text(first, got.shape)} is {a.flat[first]:.6g}; "
+        f"expected {b.flat[first]:.6g} ({wrong.size} of {got.size} elements differ)"
     )
 
 

@@ -89,8 +89,8 @@ def _compare(
             yield Result(
                 label,
                 "failed",
-                f"at {argument}{index_text(flat, x.shape)} = {float(x.flat[flat]):.6g} the op gives "
-                f"{got:.6g}, but finite differences give {expected:.6g} "
+                f"at {argument}{index_text(flat, x.shape)} = {float(x.flat[flat]):.6g} "
+                f"the op gives {got:.6g}, but finite differences give {expected:.6g} "
                 f"({len(wrong)} of {checked} elements are wrong)",
             )
         elif checked:

@@ -22,13 +22,16 @@ class Kernel:
     form: Form
     inputs: list[Any]
     visit: Callable[[], _core.Visit]
+    wanted: list[bool]  # false for the gradient of an integer input
 
     def __post_init__(self) -> None:
         self.expected = self.run(None, None)
         specs = [None if x is None else Spec.of(x) for x in self.inputs]
         inferred = self.form.infer(specs + [Spec()] * len(self.expected))[len(specs) :]
         # The outputs that can be given an array beforehand.
-        self.sized = [i for i, spec in enumerate(inferred) if spec and spec.known]
+        self.sized = [
+            i for i, spec in enumerate(inferred) if spec and spec.known and self.wanted[i]
+        ]
 
     def run(
         self, outs: list[Any] | None, req: list[int] | None, inputs: list[Any] | None = None
@@ -50,14 +53,16 @@ def _kernels(example: Example) -> list[Kernel]:
         _core.invoke(form.core, copies(example.inputs), None, None, visit, None)
         return visit
 
-    kernels = [Kernel(form, example.inputs, example.visit)]
+    kernels = [Kernel(form, example.inputs, example.visit, [True] * len(form.facts.outputs))]
     wanted = [i in example.differentiable() for i in range(len(example.inputs))]
     outputs = kernels[0].expected
     values = dict(enumerate([*example.inputs, *outputs, *map(example.random_like, outputs)]))
     try:
         for step in form.usual_recipe([x is not None for x in example.inputs], wanted).steps:
             visit = after_forward if step.form.facts.is_backward else example.visit
-            kernels.append(Kernel(step.form, [values.get(i) for i in step.inputs], visit))
+            kernels.append(
+                Kernel(step.form, [values.get(i) for i in step.inputs], visit, step.wanted)
+            )
             values.update(enumerate(kernels[-1].expected, step.first_output))
     except NotImplementedError:
         pass  # The gradient check reports it.
@@ -108,7 +113,7 @@ def _inplace(example: Example, kernel: Kernel) -> Iterator[str | None]:
             inputs = copies(kernel.inputs)
             outs = [inputs[source] if i == index else None for i in range(len(kernel.expected))]
             for i, got in enumerate(kernel.run(outs, None, inputs)):
-                if got is not None:
+                if kernel.wanted[i]:
                     yield kernel.compare(i, got, kernel.expected[i], kernel.expected[i])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opbook._custom.kernels import Parsed
+from opbook._custom.protocol import CustomOpProp
 
 
 def _flatten(parsed: Parsed, method: str, result: Any, inputs: list[Any]) -> list[Any]:
@@ -61,7 +62,9 @@ def infer_shape(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[A
 def infer_type(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[Any]:
     data, _ = parsed.split(inputs)
     if data and data[0] is None:
-        return inputs + outputs
+        # Only the default is known to work from an output back to the input.
+        is_default = type(parsed.prop).infer_type is CustomOpProp.infer_type
+        return [outputs[0] if is_default else None, *inputs[1:], *outputs]
     question = [None if dtype is ... else dtype for dtype in data]
     result = _ask(parsed, "infer_type", question, not any(dtype is None for dtype in data))
     return inputs + outputs if result is None else _flatten(parsed, "infer_type", result, inputs)

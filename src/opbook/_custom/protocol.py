@@ -81,7 +81,7 @@ class CustomOpProp:
 
     __module__ = "opbook"
 
-    #: Whether the kernels obey ``"add"`` themselves. If not, they see only ``"write"`` and ``"null"``.
+    #: Whether the kernels obey ``"add"``. If not, they see only ``"write"`` and ``"null"``.
     handles_req = False
     #: The dtypes that the first input may have; None for any.
     dtypes: Sequence[Any] | None = None
@@ -145,5 +145,5 @@ class CustomOpProp:
         return [*(out_grad if self.need_top_grad_ else []), *in_data, *out_data]
 
     def create_operator(self, ctx: str, in_shapes: list[Any], in_dtypes: list[Any]) -> CustomOp:
-        """Return a new :class:`CustomOp`. ``ctx`` names the device; the rest are the first call's."""
+        """Return a new :class:`CustomOp`. The device, shapes and dtypes are the first call's."""
         raise NotImplementedError(f"{type(self).__name__} defines no create_operator")

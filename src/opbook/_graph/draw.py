@@ -1,6 +1,8 @@
 """A graph as text and as a picture. Names that users chose stay plain text in both."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from opbook._graph.node import Entry, Node
 
@@ -42,6 +44,17 @@ def _label(*lines: str) -> str:
         return line.replace("\\", "\\\\")
 
     return "\\n".join(plain(line) for line in lines if line)
+
+
+@contextmanager
+def _quiet_stderr() -> Iterator[None]:
+    """The fontconfig in pygraphviz's wheel warns about settings that are newer than it is."""
+    with open(os.devnull, "wb") as null, os.fdopen(os.dup(2), "wb") as saved:
+        os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
 
 
 def graph_svg(
@@ -108,5 +121,6 @@ def graph_svg(
         if entry.node.form or caption:
             add_array(f"r{i}", caption or entry.name, str(entry.spec))
             add_edge(entry, f"r{i}", "")
-    svg: str = picture.draw(format="svg", prog="dot").decode()
+    with _quiet_stderr():
+        svg: str = picture.draw(format="svg", prog="dot").decode()
     return svg[svg.index("<svg") :]

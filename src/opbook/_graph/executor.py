@@ -94,7 +94,7 @@ class Executor:
 
     @property
     def args(self) -> dict[str, Array]:
-        """The arrays of the variables, less the aux arrays. Change them in place, or replace them."""
+        """The variables' arrays, less the aux arrays. Change them in place, or replace them."""
         return self._args
 
     @property
@@ -212,15 +212,15 @@ class Executor:
             raise last or RuntimeError("backward: call forward(train=True) first")
         if (changed := last.watch.changed()) >= 0:
             raise RuntimeError(
-                f"backward: {last.program.exposed[changed][0]!r} has changed since forward, and the "
-                "gradient needs its old value. Run forward again, or change a copy"
+                f"backward: {last.program.exposed[changed][0]!r} has changed since forward, and "
+                "the gradient needs its old value. Run forward again, or change a copy"
             )
         given = list(out_grads) if isinstance(out_grads, tuple | list) else [out_grads]
         if out_grads is None:
             given = [spec.full(1) for spec in last.specs]
         if len(given) != len(last.specs):
             raise TypeError(
-                f"backward: expected {len(last.specs)} gradients, one for each output; got {len(given)}"
+                f"backward: expected {len(last.specs)} gradients, one per output; got {len(given)}"
             )
         seeds = []
         for grad, spec in zip(given, last.specs, strict=True):

@@ -46,14 +46,14 @@ def plan_memory(
     pinned: Collection[Entry],
     own: Collection[Entry],
 ) -> Plan:
-    """Plan the ``made`` values. Those ``pinned`` outlive the run, and ``own`` ones share nothing."""
+    """Plan the ``made`` values. Those ``pinned`` outlive the run; ``own`` ones share nothing."""
     plan = Plan()
     for index, node in enumerate(steps):
         for entry in reads(node):
             if entry in plan.lifetimes and entry not in pinned:
                 plan.lifetimes[entry].last = index
-        for entry in node.entries():
-            if entry and entry in made:
+        for entry in filter(None, node.entries()):
+            if entry in made:
                 last = len(steps) if entry in pinned else index
                 plan.lifetimes[entry] = Lifetime(index, last, _nbytes(entry.spec))
 
@@ -67,9 +67,9 @@ def plan_memory(
             and life.last == index
             and life.buffer is not None
         }
-        for entry in node.entries():
-            life = plan.lifetimes.get(entry) if entry else None
-            if entry is None or life is None or entry in own or not life.nbytes:
+        for entry in filter(None, node.entries()):
+            life = plan.lifetimes.get(entry)
+            if life is None or entry in own or not life.nbytes:
                 continue
             donor = _inplace_input(node, entry, ending)
             life.buffer = ending.pop(donor) if donor else _take(free, plan.buffers, life.nbytes)

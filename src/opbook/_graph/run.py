@@ -51,9 +51,9 @@ class Program:
         self._visits: dict[Node, int] = {}
         self._buffers = [np.empty(size, np.uint8) for size in self.plan.buffers]
         self._drops = defaultdict(list)
-        for entry, life in self.plan.lifetimes.items():
+        for value, life in self.plan.lifetimes.items():
             if life.buffer is None:
-                self._drops[life.last].append(entry)
+                self._drops[life.last].append(value)
 
         # Where a size depends on the data, the value's shape is noted as it is made.
         steps = schedule.forward + schedule.backward

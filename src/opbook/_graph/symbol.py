@@ -6,6 +6,7 @@ import itertools
 import numbers
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -72,7 +73,7 @@ class Symbol:
     def attrs(self) -> NodeAttrs | None:
         """The node's op and parameters; None for a variable or a group."""
         form = self._heads()[0].node.form if len(self._heads()) == 1 else None
-        return form and NodeAttrs(form)
+        return NodeAttrs(form) if form else None
 
     @property
     def shape(self) -> Shape | None:
@@ -221,14 +222,16 @@ def Variable(name: str, shape: Sequence[int] | None = None, dtype: Any = None) -
         _core.as_shape(shape, f"Variable {name!r}: shape"),
         _core.as_dtype(dtype, f"Variable {name!r}: dtype"),
     )
-    if shape is ... or dtype is ... or min(spec.shape or [0]) < -1:
+    if any(isinstance(part, EllipsisType) for part in spec) or min(spec.shape or [0]) < -1:
         raise ValueError(f"Variable {name!r}: each size must be -1 or more; got {shape}")
     return Symbol([Entry(Node(None, name, (), [spec]))])
 
 
 def group(*symbols: Symbol | Sequence[Symbol]) -> Symbol:
     """Return one symbol that has the outputs of all these, to bind a graph with several."""
-    flat = [s for item in symbols for s in (item if isinstance(item, list | tuple) else [item])]
+    flat: list[Any] = [
+        s for item in symbols for s in (item if isinstance(item, list | tuple) else [item])
+    ]
     if not flat or not all(isinstance(symbol, Symbol) for symbol in flat):
         got = ", ".join(type(item).__name__ for item in flat) or "none"
         raise TypeError(f"group: expected one or more symbols; got {got}")

@@ -1,0 +1,41 @@
+"""Sphinx configuration. Every page is executed at every build."""
+
+import opbook
+
+project = "opbook"
+release = opbook.__version__
+author = "The opbook authors"
+copyright = "the opbook authors"
+
+extensions = [
+    "myst_nb",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "sphinx_copybutton",
+    "sphinx_design",
+]
+exclude_patterns = ["_build", "jupyter_execute", "**/README.md", "**/.*"]
+myst_enable_extensions = ["colon_fence"]
+myst_heading_anchors = 3
+
+# myst-nb's cache would not notice an edited C++ source, and show new code beside old output.
+nb_execution_mode = "force"
+nb_execution_timeout = 600
+nb_execution_raise_on_error = True
+nb_merge_streams = True
+nb_output_stderr = "error"
+nb_code_prompt_show = "Show {type}"
+nb_code_prompt_hide = "Hide {type}"
+
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+
+html_theme = "sphinx_book_theme"
+html_title = "opbook"
+html_static_path = ["_static"]
+html_css_files = ["opbook.css"]
+html_theme_options = {
+    "use_download_button": False,
+    "use_fullscreen_button": False,
+    "show_toc_level": 2,
+}

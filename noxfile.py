@@ -1,0 +1,99 @@
+"""The project's tasks. `./nox -l` lists them."""
+
+import hashlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["cookbook", "tests", "docs", "lint"]
+nox.options.reuse_venv = "yes"
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+WHEEL_INPUTS = ["pyproject.toml", "CMakeLists.txt", "cmake", "include", "src"]
+CXX_FOLDERS = ["include", "src", "cookbook", "tests", "benchmarks", "docs"]
+
+
+def files_under(names: list[str]) -> list[Path]:
+    paths = [path for name in names for path in (ROOT / name, *(ROOT / name).rglob("*"))]
+    return sorted(p for p in paths if p.is_file() and p.parent.name != "__pycache__")
+
+
+def wheel(session: nox.Session) -> Path:
+    """opbook's wheel. It is built once for each state of the sources, and every task shares it."""
+    digest = hashlib.sha256(sys.version.encode())
+    for path in files_under(WHEEL_INPUTS):
+        digest.update(os.fsencode(path.relative_to(ROOT)) + b"\0" + path.read_bytes())
+    folder = ROOT / ".nox" / "_wheel" / digest.hexdigest()[:16]
+    if not list(folder.glob("*.whl")):
+        session.log("Compiling opbook's runtime. This takes a minute or two, once.")
+        shutil.rmtree(folder.parent, ignore_errors=True)
+        strict = ["-Ccmake.define.OPBOOK_WERROR=ON"] if os.environ.get("CI") == "true" else []
+        session.run("pip", "wheel", "--no-deps", "-w", folder, *strict, ".", silent=True)
+    return next(folder.glob("*.whl"))
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    """Install this checkout of opbook, and some dependency groups."""
+    built = wheel(session)
+    marker = Path(session.virtualenv.location) / "installed-wheel"
+    if marker.exists() and marker.read_text() != str(built):
+        session.run("pip", "uninstall", "--yes", "opbook", silent=True)
+    session.install(f"{built}[plot]", *nox.project.dependency_groups(PROJECT, *groups))
+    marker.write_text(str(built))
+
+
+@nox.session
+def cookbook(session: nox.Session) -> None:
+    """Compile each chapter, run its notebooks and its checks. Add `-- 01` for one chapter."""
+    install(session, "notebooks")
+    session.run("python", "tools/run_cookbook.py", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the test suite. Arguments after `--` go to pytest."""
+    install(session, "tests")
+    if sys.platform == "linux" and not shutil.which("nvcc"):
+        session.install(*nox.project.dependency_groups(PROJECT, "nvcc"))
+    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the site in docs/_build/html, running every page."""
+    install(session, "docs")
+    session.run("sphinx-build", "-W", "--keep-going", "--fresh-env", "docs", "docs/_build/html")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, clang-format and mypy."""
+    session.install(
+        *PROJECT["project"]["dependencies"], *nox.project.dependency_groups(PROJECT, "lint")
+    )
+    session.run("ruff", "check", ".", "nox")
+    session.run("ruff", "format", "--check", ".", "nox")
+    sources = [p for p in files_under(CXX_FOLDERS) if p.suffix in (".h", ".c", ".cc", ".cu")]
+    ours = [os.path.relpath(p) for p in sources if not p.is_relative_to(ROOT / "docs" / "_build")]
+    session.run("clang-format", "--dry-run", "--Werror", *ours, log=False)
+    session.run("mypy")
+
+
+@nox.session
+def packaging(session: nox.Session) -> None:
+    """Install opbook from a wheel, an sdist and git, and a copied chapter on top of each."""
+    install(session, "tests")
+    session.run(
+        "pytest", "tests/packaging", *session.posargs, env={"OPBOOK_WHEEL": str(wheel(session))}
+    )
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure speed against peers. Add `-- --save` to update the figures in the docs."""
+    install(session, "bench")
+    session.run("python", "benchmarks/run.py", *session.posargs)

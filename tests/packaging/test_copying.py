@@ -1,0 +1,127 @@
+"""opbook, installed outside the checkout, with a copied chapter on top. Run by `nox -s packaging`."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+CHAPTERS = sorted(path.parent for path in (ROOT / "cookbook").glob("*/notebook.md"))
+LEAVINGS = shutil.ignore_patterns("__pycache__", ".*_cache", ".nox", ".venv", ".git", ".hypothesis")
+
+
+class Environment:
+    def __init__(self, folder):
+        venv.create(folder / "venv", with_pip=True, symlinks=True)
+        self.folder = folder
+        path = f"{folder / 'venv' / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        self.variables = os.environ | {"PATH": path, "VIRTUAL_ENV": str(folder / "venv")}
+
+    def run(self, command, cwd=None, check=True, **variables):
+        done = subprocess.run(
+            command,
+            shell=isinstance(command, str),
+            cwd=cwd or self.folder,
+            env=self.variables | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert (done.returncode == 0) == check, done.stdout
+        assert not re.search(r"Collecting opbook\b", done.stdout), "pip looked for opbook by name"
+        return done.stdout
+
+    def copy(self, chapter):
+        return shutil.copytree(chapter, self.folder / "my öps" / chapter.name, ignore=LEAVINGS)
+
+
+def from_wheel(folder):
+    if "OPBOOK_WHEEL" in os.environ:
+        return os.environ["OPBOOK_WHEEL"]
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", folder, ROOT], check=True)
+    return str(next(folder.glob("*.whl")))
+
+
+def from_sdist(folder):
+    subprocess.run([sys.executable, "-m", "build", "--sdist", "-o", folder, ROOT], check=True)
+    return str(next(folder.glob("*.tar.gz")))
+
+
+def from_git(folder):
+    """A new repository, so that changes which are not yet committed are tested too."""
+    repository = folder / "repository"
+    git = [
+        "git",
+        f"--git-dir={repository}",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+    ]
+    subprocess.run(["git", "init", "--quiet", "--bare", repository], check=True)
+    subprocess.run([*git, "add", "--all"], check=True, cwd=ROOT)
+    subprocess.run(
+        [*git, "commit", "--quiet", "--no-gpg-sign", "--message=test"], check=True, cwd=ROOT
+    )
+    return f"git+{repository.as_uri()}"
+
+
+def follow_readme(environment, project):
+    (commands,) = re.findall(r"```sh\n(.*?)```", (project / "README.md").read_text(), re.S)
+    return [environment.run(command, cwd=project) for command in commands.splitlines()][-1]
+
+
+@pytest.mark.parametrize("route", [from_wheel, from_sdist, from_git])
+def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
+    environment = Environment(tmp_path)
+    environment.run(["python", "-m", "pip", "install", route(tmp_path)])
+    for chapter in CHAPTERS if route is from_wheel else CHAPTERS[:1]:
+        project = environment.copy(chapter)
+        assert re.search(r"\d+ passed", follow_readme(environment, project))
+        tests = environment.run("python -m pytest --collect-only -q", cwd=project)
+        assert tests.count("[installed") == tests.count("[built") > 0
+        shutil.rmtree(project)
+
+    # The package works with no sources and no compiler, and picks its instruction set as it loads.
+    code = "import elementwise_ops as e; print(e.quadratic(3.0, a=2), e.quadratic.full_name, e.library.path.name)"
+    has_avx2 = platform.machine() == "x86_64" and " avx2" in Path("/proc/cpuinfo").read_text()
+    for limit, build in [
+        ("baseline", "_native.cpython"),
+        ("", "_native.x86-64-v" if has_avx2 else "_native."),
+    ]:
+        printed = environment.run(["python", "-c", code], CXX="false", OPBOOK_MAX_ISA=limit)
+        assert printed.startswith(f"18.0 elementwise_ops::quadratic {build}")
+
+
+def test_pip_applies_the_settings_that_opbook_build_does(tmp_path):
+    environment = Environment(tmp_path)
+    project = environment.copy(CHAPTERS[0])
+    assert "opbook is not installed" in environment.run(
+        "python -m pip install .", project, check=False
+    )
+
+    environment.run(["python", "-m", "pip", "install", from_wheel(tmp_path)])
+    (project / "ext").mkdir()
+    (project / "ext" / "ext.h").write_text("int Outside();")
+    (project / "ext" / "ext.cc").write_text("int Outside() { return 7; }")
+    environment.run("c++ -shared -fPIC ext.cc -o libext.so", project / "ext")
+    (project / "linked.cc").write_text(
+        "#include <ext.h>\n#include <opbook/op.h>\n"
+        "OPBOOK_FORMULA(F, [](auto x) { return Outside() * x + SHIFT; });\n"
+        'OPBOOK_REGISTER_OP(linked).elementwise({"data"}, F{});\n'
+    )
+    settings = 'flags = ["-DSHIFT=100"]\nsources = ["linked.cc"]\ninclude-dirs = ["ext"]\nlibrary-dirs = ["ext"]\nlibraries = ["ext"]'
+    text = (project / "pyproject.toml").read_text()
+    (project / "pyproject.toml").write_text(text.replace('flags = ["-Wextra"]', settings))
+    environment.run("python -m pip install .", project)
+    code = (
+        "import opbook, elementwise_ops as e; print(e.linked(2.0), opbook.build('.').linked(2.0))"
+    )
+    assert environment.run(["python", "-c", code], project).strip() == "114.0 114.0"
