@@ -93,6 +93,21 @@ def packaging(session: nox.Session) -> None:
 
 
 @nox.session
+def oracle(session: nox.Session) -> None:
+    """Compare the cookbook's ops with PyTorch's and real MXNet's. MXNet needs Python 3.11."""
+    install(session, "oracle")
+    # MXNet does not import beside a current NumPy, so it has an environment of its own.
+    home = Path(session.virtualenv.location) / "mxnet"
+    python = home / "bin" / "python"
+    if not python.exists():
+        old = sys.executable if sys.version_info[:2] == (3, 11) else "python3.11"
+        session.run(old, "-m", "venv", home, external=True)
+    packages = nox.project.dependency_groups(PROJECT, "mxnet")
+    session.run(python, "-m", "pip", "install", *packages, external=True, silent=True)
+    session.run("pytest", "tests/oracle", *session.posargs, env={"MXNET_PYTHON": str(python)})
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Measure speed against peers. Add `-- --save` to update the figures in the docs."""
     install(session, "bench")

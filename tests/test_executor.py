@@ -128,7 +128,7 @@ def test_an_op_with_no_gradient_still_runs_forward(faulty):
 def test_mistakes():
     node = ops.exp(Variable("data"))
     for args, req, error, text in [
-        ({}, "write", ValueError, "no array was given for 'data'"),
+        ({}, "write", ValueError, "bind: no array was given for 'data'"),
         ({"dta": X}, "write", ValueError, "no 'dta'. Did you mean 'data'?"),
         ([X], "write", TypeError, "args must map names to arrays"),
         ({"data": [1.0]}, "write", TypeError, "bind: data must be a NumPy array"),

@@ -7,7 +7,6 @@ import opbook
 Arrays = list[np.ndarray]
 
 
-# [op]
 class Quadratic(opbook.CustomOp):
     def __init__(self, a: float, b: float, c: float) -> None:
         self.a, self.b, self.c = a, b, c
@@ -36,10 +35,6 @@ def widen(x: np.ndarray) -> np.ndarray:
     return x.astype(np.float32) if x.itemsize == 2 else x
 
 
-# [/op]
-
-
-# [prop]
 @opbook.register("quadratic_py")
 class QuadraticProp(opbook.CustomOpProp):
     """a*x^2 + b*x + c, in Python."""
@@ -52,6 +47,3 @@ class QuadraticProp(opbook.CustomOpProp):
 
     def create_operator(self, ctx: str, in_shapes: object, in_dtypes: object) -> Quadratic:
         return Quadratic(self.a, self.b, self.c)
-
-
-# [/prop]

@@ -4,6 +4,7 @@
 
 #include <opbook/abi.h>
 #include <opbook/portability.h>
+#include <opbook/random.h>
 #include <opbook/shape.h>
 
 namespace opbook {
@@ -46,7 +47,8 @@ class OpContext {
     return static_cast<T*>(Scratch(count, sizeof(T)));
   }
 
-  // The key that the runtime drew for this forward call. Needs kRandom.
+  // Random numbers from the key of this forward call, which backward gets too. Needs kRandom.
+  RandomStream Random(uint64_t stream = 0) const { return RandomStream(RandomKey(), stream); }
   uint64_t RandomKey() const;
 
   // Gives memory to an output whose size depends on the data.

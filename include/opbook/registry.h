@@ -22,6 +22,7 @@ OpDraft* NewOp(const char* name);
 void Describe(OpDraft* op, const char* text);
 void SetParams(OpDraft* op, ParamStruct params);
 void SetDTypes(OpDraft* op, DTypes dtypes);
+void SetResources(OpDraft* op, std::initializer_list<ResourceRequest> resources);
 void AddArray(OpDraft* op, Role role, const char* name, DTypes dtypes, const char* shape,
               double initial_value = 0);
 void SetFormula(OpDraft* op, const char* const* inputs, int count, const FormulaKernels& kernels);
@@ -126,6 +127,17 @@ class OpBuilder {
                          std::initializer_list<const char*> needs,
                          const char* device = "cpu") const {
     detail::SetBackward(op_, device, backward, needs);
+    return *this;
+  }
+
+  // Short for an FCreateOpState that makes a State from nothing.
+  template <class State>
+  OpBuilder set_state() const {
+    return set_attr<FCreateOpState>([](const NodeAttrs&) { return OpStatePtr::Create<State>(); });
+  }
+  // Short for an FResourceRequest that no parameter changes.
+  OpBuilder set_resources(std::initializer_list<ResourceRequest> resources) const {
+    detail::SetResources(op_, resources);
     return *this;
   }
 

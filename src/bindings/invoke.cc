@@ -3,14 +3,13 @@
 #include <pybind11/stl.h>
 
 #include "runtime/invoke.h"
+#include "trace.h"
 
 namespace opbook::bindings {
 namespace {
 
 // Below this many elements a formula is over before another thread could use the GIL.
 constexpr int64_t kBriefFormula = 2048;
-
-PyObject* tracer = nullptr;
 
 bool KeepsGil(const Node& node, const Call& call) {
   // A Python kernel needs the GIL at once, but must not hold it while it waits for shared state.
@@ -32,27 +31,6 @@ void Run(Invocation& invocation, bool keep_gil) {
   if (failure) std::rethrow_exception(failure);
 }
 
-py::tuple Sighting(const OpbookTensor& seen, Route route) {
-  const int dtype = IsAbsent(seen) ? int{OPBOOK_ABSENT} : opbook_dtype(seen.dtype);
-  return py::make_tuple(FromShape(ShapeOf(seen)), FromDType(dtype),
-                        reinterpret_cast<uintptr_t>(seen.data), int(route));
-}
-
-void Trace(const Node& node, const Call& call, const Invocation& invocation) {
-  const OpbookComputeArgs& args = invocation.kernel_args();
-  py::list inputs, outputs, reqs;
-  for (int i = 0; i < args.num_inputs; ++i) {
-    inputs.append(Sighting(args.inputs[i], invocation.input_route(i)));
-  }
-  for (int i = 0; i < args.num_outputs; ++i) {
-    outputs.append(Sighting(args.outputs[i], invocation.output_route(i)));
-    reqs.append(args.req[i]);
-  }
-  CallPython(py::reinterpret_borrow<py::object>(tracer),
-             py::make_tuple(FromNode(node.shared_from_this()), inputs, outputs, reqs,
-                            call.visit.train, invocation.scratch_bytes()));
-}
-
 // Runs the node, and gives its first `count` outputs to `take`: an array, or None.
 template <class Take>
 void Invoke(const Node& node, PyObject* const* inputs, const Tensors* outs, const int32_t* req,
@@ -66,7 +44,7 @@ void Invoke(const Node& node, PyObject* const* inputs, const Tensors* outs, cons
   const bool keep_gil = KeepsGil(node, call);
   Invocation invocation(node, call);
   Run(invocation, keep_gil);
-  if (tracer) Trace(node, call, invocation);
+  TraceCall(node, call, invocation);
   for (int i = 0; i < count; ++i) {
     void* owner = outs ? outs->data()[i].owner : nullptr;
     if (invocation.output_route(i) == Route::kAllocated)
@@ -186,10 +164,6 @@ void BindInvoke(py::module_& module) {
   });
   module.def("default_train", [] { return DefaultTrain(); });
   module.def("set_default_train", [](bool train) { return std::exchange(DefaultTrain(), train); });
-  module.def("set_tracer", [](py::object function) {
-    PyObject* old = std::exchange(tracer, function.is_none() ? nullptr : function.release().ptr());
-    return old ? Steal(old) : py::none();
-  });
 }
 
 }  // namespace opbook::bindings

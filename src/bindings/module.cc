@@ -20,6 +20,7 @@ PYBIND11_MODULE(_core, module) {
   BindInvoke(module);
   BindCallable(module);
   BindPythonOp(module);
+  BindTrace(module);
   BindWatch(module);
   module.def("seed", &Seed);
   module.def("num_threads", &NumThreads);

@@ -96,7 +96,12 @@ void BindNode(py::module_& module) {
              return Infer<int32_t>(node, dtypes, ToDType, InferTypes,
                                    [](const int32_t& dtype) { return FromDType(dtype); });
            })
-      .def("gradient", &Gradient);
+      .def("gradient", &Gradient)
+      .def_property_readonly("wraps_backward",
+                             [](const Node& node) { return node.forward() != nullptr; })
+      .def("backward", [](const Node& node) {
+        return node.op().backward ? FromNode(node.Backward()) : py::none();
+      });
 
   module.def("as_shape", [](py::handle shape, const std::string& what) {
     return FromShape(ToShape(shape, what));

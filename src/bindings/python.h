@@ -70,6 +70,7 @@ void BindNode(py::module_& module);
 void BindInvoke(py::module_& module);
 void BindCallable(py::module_& module);
 void BindPythonOp(py::module_& module);
+void BindTrace(py::module_& module);
 void BindWatch(py::module_& module);
 
 }  // namespace opbook::bindings

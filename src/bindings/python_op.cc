@@ -5,6 +5,7 @@
 #include <map>
 
 #include "invoke.h"
+#include "python_context.h"
 #include "runtime/registry.h"
 
 namespace opbook::bindings {
@@ -108,46 +109,16 @@ void InferType(py::handle function, OpbookInferArgs& args, OpbookError*) {
   Infer(function, *args.node, args.input_dtypes, args.output_dtypes, FromDType, ToDType, "dtype");
 }
 
-// A Python kernel's OpContext. The kernel may keep it, but can use it only while it runs.
-class Context {
- public:
-  explicit Context(const OpbookComputeArgs* args) : args_(args), op_(args->node->op) {}
-  void Close() { args_ = nullptr; }
-
-  uint64_t RandomKey() const {
-    uint64_t key = 0;
-    Sink sink(op_);
-    sink.Check(Args().random_key(args_, &key, &sink));
-    return key;
-  }
-
-  py::handle AllocateOutput(int index, py::handle sizes) const {
-    const OpbookShape shape = ToShape(sizes, op_ + ": an output's shape");
-    Sink sink(op_);
-    sink.Check(Args().allocate_output(args_, index, &shape, &sink));
-    return Borrowed(args_->outputs[index].owner);
-  }
-
- private:
-  const OpbookComputeArgs& Args() const {
-    if (!args_) Fail(OPBOOK_ERROR_RUNTIME, op_, ": resources last only as long as the kernel call");
-    return *args_;
-  }
-
-  const OpbookComputeArgs* args_;
-  std::string op_;
-};
-
 // function(parsed, state, context, is_train, req, inputs, outputs)
 void Compute(py::handle function, OpbookComputeArgs& args, OpbookError*) {
   struct Scope {
     py::object context;
     bool outer_train;
     ~Scope() {
-      context.cast<Context&>().Close();
+      context.cast<PythonContext&>().Close();
       DefaultTrain() = outer_train;
     }
-  } scope{py::cast(Context(&args)), std::exchange(DefaultTrain(), args.is_train != 0)};
+  } scope{py::cast(PythonContext(&args)), std::exchange(DefaultTrain(), args.is_train != 0)};
   CallPython(function, py::make_tuple(Borrowed(args.node->parsed), Borrowed(args.state),
                                       scope.context, args.is_train != 0,
                                       std::vector<int>(args.req, args.req + args.num_outputs),
@@ -207,9 +178,10 @@ const Op& Define(const std::string& module, const std::string& name, const std::
 }  // namespace
 
 void BindPythonOp(py::module_& module) {
-  py::class_<Context>(module, "Context")
-      .def("random_key", &Context::RandomKey)
-      .def("allocate_output", &Context::AllocateOutput);
+  py::class_<PythonContext>(module, "Context")
+      .def("fill_random", &PythonContext::FillRandom)
+      .def("scratch", &PythonContext::Scratch)
+      .def("allocate_output", &PythonContext::AllocateOutput);
   module.def("define_op", &Define, py::return_value_policy::reference);
   module.def("parsed_object", [](const Node& node) {
     return Borrowed(node.op().library->path.empty() ? node.abi()->parsed : nullptr);

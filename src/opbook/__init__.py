@@ -10,7 +10,8 @@ from opbook._custom.protocol import CustomOp, CustomOpProp
 from opbook._custom.register import register
 from opbook._errors import BuildError, LoadError
 from opbook._graph.executor import Executor
-from opbook._graph.symbol import Symbol, Variable, group
+from opbook._graph.memory_plan import MemoryPlan
+from opbook._graph.symbol import Symbol, Variable, group, load_graph
 from opbook._graph.vjp import grad, vjp
 from opbook._library import Library, get_op, load
 from opbook._op import Instance, Op
@@ -31,6 +32,7 @@ __all__ = [
     "Instance",
     "Library",
     "LoadError",
+    "MemoryPlan",
     "NodeAttrs",
     "Op",
     "Symbol",
@@ -45,6 +47,7 @@ __all__ = [
     "grad",
     "group",
     "load",
+    "load_graph",
     "ops",
     "register",
     "seed",

@@ -22,7 +22,8 @@ class Table:
             style = 'style="text-align: left; vertical-align: top"'
             return f"<tr>{''.join(f'<{tag} {style}>{html.escape(c)}</{tag}>' for c in cells)}</tr>"
 
-        caption = f'<caption style="caption-side: top">{html.escape(self.caption)}</caption>'
+        above = 'style="caption-side: top; text-align: left"'
+        caption = f"<caption {above}>{html.escape(self.caption)}</caption>"
         head = f"<thead>{row(self.header, 'th')}</thead>" if self.header else ""
         body = "".join(row(cells, "td") for cells in self.rows)
         return (

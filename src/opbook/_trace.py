@@ -52,10 +52,20 @@ class KernelCall:
     outputs: tuple[Blob, ...]
     train: bool
     scratch_bytes: int
+    state: int | None
 
     @property
     def op(self) -> str:
         return self.attrs.op
+
+
+@dataclass(frozen=True)
+class StateEvent:
+    """One moment in the life of an op state."""
+
+    kind: str
+    op: str
+    state: int
 
 
 def _blob(argument: _core.Argument, seen: tuple[Any, ...], req: int | None) -> Blob:
@@ -74,12 +84,18 @@ class Trace(ShownAsTables):
 
     def __init__(self) -> None:
         #: One record for each kernel that ran, with ``op`` (its name), ``attrs``, ``train``,
-        #: ``scratch_bytes``, ``inputs`` and ``outputs``. Each of the last two is a tuple of
-        #: records with ``name``, ``shape``, ``dtype``, ``address``, ``req`` (None for an input)
-        #: and ``memory``, which says in words whose memory it was.
+        #: ``scratch_bytes``, ``state`` (a number, or None), ``inputs`` and ``outputs``. Each of
+        #: the last two is a tuple of records with ``name``, ``shape``, ``dtype``, ``address``,
+        #: ``req`` (None for an input) and ``memory``, which says in words whose memory it was.
         self.calls: list[KernelCall] = []
+        #: What happened to op states, in order. Each record has ``op``, ``state`` (a number) and
+        #: ``kind``: ``"created"``, ``"forward"``, ``"backward"`` or ``"destroyed"``.
+        self.state_events: list[StateEvent] = []
 
-    def _record(
+    def _note_state(self, kind: str, op: str, state: int) -> None:
+        self.state_events.append(StateEvent(kind, op, state))
+
+    def _note_call(
         self,
         node: _core.Node,
         inputs: list[tuple[Any, ...]],
@@ -87,8 +103,13 @@ class Trace(ShownAsTables):
         req: list[int],
         train: bool,
         scratch_bytes: int,
+        state: int | None,
     ) -> None:
         form = Form(node)
+        if state is not None:
+            self._note_state(
+                "backward" if form.facts.is_backward else "forward", form.facts.name, state
+            )
         self.calls.append(
             KernelCall(
                 NodeAttrs(form),
@@ -96,6 +117,7 @@ class Trace(ShownAsTables):
                 tuple(map(_blob, form.facts.outputs, outputs, req)),
                 train,
                 scratch_bytes,
+                state,
             )
         )
 
@@ -112,7 +134,7 @@ class Trace(ShownAsTables):
 def trace() -> Iterator[Trace]:
     """Record every kernel that runs inside the ``with`` block, on any thread."""
     record = Trace()
-    outer = _core.set_tracer(record._record)
+    outer = _core.set_tracer(record)
     try:
         yield record
     finally:

@@ -86,14 +86,12 @@ void Product(const ForwardCall& call) {
   });
 }
 
-std::vector<ResourceRequest> Scratch(const NodeAttrs&) { return {ResourceRequest::kTempSpace}; }
-
 OPBOOK_REGISTER_OP(matmul)
     .describe("The product of lhs, of shape (..., k), and the matrix (k, n) or vector (k,) rhs.")
     .add_input("lhs", kFloatTypes)
     .add_input("rhs", kFloatTypes)
     .add_output("output", kFloatTypes)
-    .set_attr<FResourceRequest>(Scratch)
+    .set_resources({ResourceRequest::kTempSpace})
     .set_attr<FInferShape>([](const NodeAttrs&, Span<TShape> in, Span<TShape> out) {
       InferProduct(in[0], in[1], out[0]);
     })
@@ -112,7 +110,7 @@ OpBuilder<> GradientOp(const char* name) {
       .add_input("lhs", kFloatTypes)
       .add_input("rhs", kFloatTypes)
       .add_output("grad", kFloatTypes)
-      .set_attr<FResourceRequest>(Scratch)
+      .set_resources({ResourceRequest::kTempSpace})
       .set_attr<FIgnoreInputs>([](const NodeAttrs&) { return std::vector<int>{kOwn}; })
       .template set_attr<FInferShape>([](const NodeAttrs&, Span<TShape> in, Span<TShape> out) {
         InferProduct(in[1], in[2], in[0]);

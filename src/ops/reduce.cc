@@ -91,8 +91,6 @@ void Spread(const ForwardCall& call, const TShape& part, bool average) {
   });
 }
 
-std::vector<ResourceRequest> Scratch(const NodeAttrs&) { return {ResourceRequest::kTempSpace}; }
-
 // Registers a reduction and its gradient.
 template <bool kAverage>
 OpBuilder<ReduceParam> Reduction(const char* name, const char* doc) {
@@ -119,7 +117,7 @@ OpBuilder<ReduceParam> Reduction(const char* name, const char* doc) {
       .describe(doc)
       .set_params<ReduceParam>()
       .set_dtypes(kTypes)
-      .template set_attr<FResourceRequest>(Scratch)
+      .set_resources({ResourceRequest::kTempSpace})
       .template set_attr<FInferShape>(
           [](const NodeAttrs& attrs, Span<TShape> in, Span<TShape> out) {
             const auto& param = attrs.parsed.get<ReduceParam>();
@@ -146,7 +144,7 @@ OPBOOK_REGISTER_OP(sum_like)
     .add_output("output", kNumberTypes, "(...)")
     .set_attr<FIgnoreInputs>(SecondInput)
     .set_attr<FInplaceOption>(FirstInPlace)
-    .set_attr<FResourceRequest>(Scratch)
+    .set_resources({ResourceRequest::kTempSpace})
     .set_attr<FInferShape>([](const NodeAttrs&, Span<TShape> in, Span<TShape>) {
       CheckBroadcasts("like", in[1], "data", in[0]);
     })

@@ -5,6 +5,14 @@
 #include "threads.h"
 
 namespace opbook::runtime {
+namespace {
+
+std::string HowToRequest(const Node& node, const char* in_cxx, const char* in_python) {
+  return node.op().library->path.empty() ? Str("'", in_python, "' to the Prop's `resources`")
+                                         : Str(in_cxx, " to FResourceRequest or set_resources");
+}
+
+}  // namespace
 
 void Invocation::ConnectContext() {
   size = sizeof(OpbookComputeArgs);
@@ -28,7 +36,7 @@ void Invocation::ConnectContext() {
     return status;
   };
   scratch = [](const OpbookComputeArgs* args, int64_t bytes, void** data, OpbookError* error) {
-    return Sink::Guard(error, [&] { *data = Of(args).Scratch(bytes); });
+    return Sink::Guard(error, [&] { *data = Of(args).Scratch(bytes).data; });
   };
   random_key = [](const OpbookComputeArgs* args, uint64_t* key, OpbookError* error) {
     return Sink::Guard(error, [&] { *key = Of(args).RandomKey(); });
@@ -51,26 +59,25 @@ void Invocation::CheckNotInTask(const char* what) const {
   }
 }
 
-void* Invocation::Scratch(int64_t bytes) {
+const OpbookTensor& Invocation::Scratch(int64_t bytes) {
   CheckNotInTask("scratch memory");
   if (!node_.signature().scratch) {
     Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": the kernel asked for scratch memory, but the op ",
-         "did not request it; add kTempSpace to FResourceRequest");
+         "did not request it; add ", HowToRequest(node_, "kTempSpace", "scratch"));
   }
   if (bytes < 0) Fail(OPBOOK_ERROR_VALUE, node_.name(), ": asked for ", bytes, " bytes of scratch");
   if (!call_.workspace && !own_workspace_) own_workspace_ = std::make_unique<Workspace>();
   Workspace& workspace = call_.workspace ? *call_.workspace : *own_workspace_;
-  void* data = workspace.Block(call_.device, scratch_requests_++, bytes, node_.name()).data;
   scratch_bytes_ += bytes;
-  return data;
+  return workspace.Block(call_.device, scratch_requests_++, bytes, node_.name());
 }
 
 uint64_t Invocation::RandomKey() const {
   CheckNotInTask("the random key");
   if (!node_.signature().random || !call_.visit.key) {
     Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": the kernel asked for random numbers, but the ",
-         node_.signature().random ? "forward op" : "op",
-         " did not request them; add kRandom to FResourceRequest");
+         node_.signature().random ? "forward op" : "op", " did not request them; add ",
+         HowToRequest(node_, "kRandom", "random"));
   }
   return *call_.visit.key;
 }

@@ -28,8 +28,7 @@ const Argument& ArrayAt(const Node& node, size_t index) {
                             const std::string& expected) {
   std::vector<std::string> others;
   for (size_t i = 0; i < shapes.size() && others.size() < 4; ++i) {
-    const bool matters = i < index || i < node.signature().inputs.size();
-    if (i != index && matters && shapes[i].ndim >= 0) {
+    if ((index == 0 ? i > 0 : i < index) && shapes[i].ndim >= 0) {
       others.push_back(Str(ArrayAt(node, i).name, " ", Text(shapes[i])));
     }
   }
@@ -61,6 +60,31 @@ void CallInfer(const Node& node, const Attribute& infer, OpbookShape* shapes, in
                        dtypes,      dtypes ? dtypes + count : nullptr};
   Sink sink(node.name());
   sink.Check(infer.function(infer.closure, &args, &sink));
+}
+
+void ApplyFunction(const Node& node, const Attribute& infer, std::vector<OpbookShape>& shapes) {
+  std::vector<OpbookShape> inferred = shapes;
+  CallInfer(node, infer, inferred.data(), nullptr);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    CheckShape(node, "the shape inferred for " + ArrayAt(node, i).name, inferred[i]);
+    if (!Merge(shapes[i], inferred[i])) FailShape(node, shapes, i, Text(inferred[i]));
+  }
+}
+
+// Compares each shape with what follows from the first one alone.
+void CheckAgainstFirst(const Node& node, const Attribute& infer,
+                       const std::vector<OpbookShape>& shapes) {
+  std::vector<OpbookShape> implied = shapes;
+  for (size_t i = 1; i < shapes.size(); ++i) {
+    if (shapes[i].ndim >= 0) implied[i].ndim = OPBOOK_UNKNOWN;
+  }
+  ApplyPatterns(node, implied);
+  ApplyFunction(node, infer, implied);
+  ApplyPatterns(node, implied);
+  for (size_t i = 1; i < shapes.size(); ++i) {
+    const std::string expected = Text(implied[i]);
+    if (!Merge(implied[i], shapes[i])) FailShape(node, shapes, i, expected);
+  }
 }
 
 // In a node around FBackward each gradient is like its array: calls tie(array, gradient).
@@ -118,14 +142,16 @@ void InferShapes(const Node& node, std::vector<OpbookShape>& shapes) {
       if (aux || shapes[from].ndim == OPBOOK_ABSENT) shapes[to].ndim = OPBOOK_ABSENT;
     });
   }
-  ApplyPatterns(node, shapes);
-  if (const Attribute* infer = node.op().Find("FInferShape")) {
-    std::vector<OpbookShape> inferred = shapes;
-    CallInfer(node, *infer, inferred.data(), nullptr);
-    for (size_t i = 0; i < shapes.size(); ++i) {
-      CheckShape(node, "the shape inferred for " + ArrayAt(node, i).name, inferred[i]);
-      if (!Merge(shapes[i], inferred[i])) FailShape(node, shapes, i, Text(inferred[i]));
-    }
+  const Attribute* infer = node.op().Find("FInferShape");
+  try {
+    ApplyPatterns(node, shapes);
+  } catch (const Error&) {
+    // Patterns blame the later of two arrays, but FInferShape may know that the earlier is wrong.
+    if (infer) CheckAgainstFirst(node, *infer, shapes);
+    throw;
+  }
+  if (infer) {
+    ApplyFunction(node, *infer, shapes);
     ApplyPatterns(node, shapes);
   }
   for (size_t i = 0; i < shapes.size(); ++i) CheckShape(node, ArrayAt(node, i).name, shapes[i]);

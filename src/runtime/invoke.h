@@ -55,6 +55,12 @@ class Invocation : private OpbookComputeArgs {
   int asked_req(int index) const { return call_.req ? call_.req[index] : int{OPBOOK_REQ_WRITE}; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
+  // What a running kernel may ask for.
+  static Invocation& Of(const OpbookComputeArgs* args);
+  const OpbookTensor& Scratch(int64_t bytes);
+  uint64_t RandomKey() const;
+  void AllocateOutput(int index, const OpbookShape& shape);
+
  private:
   struct Slot {
     Route route = Route::kDirect;
@@ -73,13 +79,9 @@ class Invocation : private OpbookComputeArgs {
   void PrepareOutput(int index);
   void RunKernel();
 
-  // context.cc: the functions that a kernel may call.
+  // context.cc
   void ConnectContext();
-  static Invocation& Of(const OpbookComputeArgs* args);
   void CheckNotInTask(const char* what) const;
-  void* Scratch(int64_t bytes);
-  uint64_t RandomKey() const;
-  void AllocateOutput(int index, const OpbookShape& shape);
 
   const Node& node_;
   const Call& call_;

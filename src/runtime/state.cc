@@ -26,14 +26,26 @@ std::atomic<uint64_t>& KeyCounter() {
   return counter;
 }
 
+std::atomic<uint64_t> num_states{0};
+std::atomic<State::Observer> state_observer{nullptr};
+
+void Tell(const State& state, const char* event) {
+  if (const State::Observer observer = state_observer) observer(state, event);
+}
+
 }  // namespace
 
 void Seed(uint64_t seed) { KeyCounter() = Scramble(seed); }
 uint64_t DrawKey() { return Scramble(KeyCounter() += kStep); }
 
+State::State(std::shared_ptr<const Node> node) : node_(std::move(node)), serial_(++num_states) {}
+
 State::~State() {
   if (destroy_) destroy_(object_);
+  if (created_) Tell(*this, "destroyed");
 }
+
+void State::Observe(Observer observer) { state_observer = observer; }
 
 State::Entry::Entry(State& state) : state_(state) {
   if (!state.mutex_.try_lock()) {
@@ -69,6 +81,7 @@ void* State::Entry::ForForward(const OpbookTensor* inputs, OpbookDevice device, 
     state_.destroy_ = args.destroy;
     state_.device_ = device;
     state_.created_ = true;
+    Tell(state_, "created");
   }
   if (device.type != state_.device_.type || device.id != state_.device_.id) {
     Fail(OPBOOK_ERROR_VALUE, node.name(), ": this instance's state was made on another device");
@@ -81,7 +94,7 @@ void* State::Entry::ForBackward(uint64_t epoch) const {
   if (epoch != state_.epoch_ && !state_.node().signature().state_is_cache) {
     Fail(OPBOOK_ERROR_RUNTIME, state_.node().name(),
          ": backward needs the state as its own forward ",
-         "left it, but the instance has run forward again since. Use a plain call or a second ",
+         "left it, but forward has run on that state again since. Use a plain call or a second ",
          "instance; or, if results never depend on the state, declare it a cache");
   }
   return state_.object_;

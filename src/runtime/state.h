@@ -14,11 +14,16 @@ namespace opbook::runtime {
 // The object that FCreateOpState makes, on first use. One thread at a time is inside it.
 class State {
  public:
-  explicit State(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  explicit State(std::shared_ptr<const Node> node);
   State(const State&) = delete;
   ~State();
 
   const Node& node() const { return *node_; }
+  uint64_t serial() const { return serial_; }
+
+  // Sets who is told when the object of any state is "created" or "destroyed"; null for nobody.
+  using Observer = void (*)(const State& state, const char* event) noexcept;
+  static void Observe(Observer observer);
 
   // Holds the state for one kernel call.
   class Entry {
@@ -38,6 +43,7 @@ class State {
 
  private:
   std::shared_ptr<const Node> node_;
+  uint64_t serial_;
   std::mutex mutex_;
   std::atomic<std::thread::id> holder_{};
   std::atomic<long> holder_process_{0};

@@ -109,6 +109,10 @@ void Gradient(void* closure, OpbookGradientArgs& args, OpbookError* error) {
 
 }  // namespace
 
+void SetResources(OpDraft* op, std::initializer_list<ResourceRequest> resources) {
+  op->Set("FResourceRequest", AsValue(std::vector(resources)));
+}
+
 void SetAttr(AttrKey key, bool flag) { key.op->Set(key.name, flag); }
 void SetAttr(AttrKey key, FListInputNames::Type function) { SetQuery(key, function); }
 void SetAttr(AttrKey key, FNumVisibleOutputs::Type function) { SetQuery(key, function); }

@@ -105,6 +105,52 @@ OPBOOK_REGISTER_OP(scale_by_key)
         [](const BackwardCall& call) { ScaleByKey(call.ctx, call.out_grads[0], call.in_grads[0]); },
         {});
 
+struct Draw {
+  int64_t first, count, stream;
+  OPBOOK_DECLARE_PARAMETER(Draw) {
+    OPBOOK_DECLARE_FIELD(first).set_default(0);
+    OPBOOK_DECLARE_FIELD(count).set_default(4);
+    OPBOOK_DECLARE_FIELD(stream).set_default(0);
+  }
+};
+
+OPBOOK_REGISTER_OP(draw)
+    .set_params<Draw>()
+    .add_output("bits", DType::kUInt32, "(n)")
+    .add_output("uniform", DType::kFloat32, "(n)")
+    .add_output("filled", DType::kFloat32, "(n)")
+    .add_output("normal", DType::kFloat32, "(n)")
+    .set_resources({ResourceRequest::kRandom})
+    .set_attr<FInferShape>([](const NodeAttrs& attrs, Span<TShape>, Span<TShape> out) {
+      out[0] = {attrs.parsed.get<Draw>().count};
+    })
+    .set_forward([](const ForwardCall& call) {
+      const Draw p = call.params<Draw>();
+      const RandomStream random = call.ctx.Random(p.stream);
+      call.ctx.ParallelFor(p.count, 1001, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          call.outputs[0].dptr<uint32_t>()[i] = random.Bits(p.first + i);
+          call.outputs[1].dptr<float>()[i] = random.Uniform(p.first + i);
+          call.outputs[3].dptr<float>()[i] = random.Normal(p.first + i);
+        }
+        random.FillUniform(p.first + begin, end - begin, call.outputs[2].dptr<float>() + begin);
+      });
+    });
+
+// The address of its scratch memory, which with `first` set it asks for too late.
+OPBOOK_REGISTER_OP(scratch_address)
+    .set_params<Draw>()
+    .add_input("after", DType::kUInt64)
+    .add_output("address", DType::kUInt64, "()")
+    .set_resources({ResourceRequest::kTempSpace})
+    .set_forward([](const ForwardCall& call) {
+      const Draw p = call.params<Draw>();
+      call.ctx.ForEach(p.first, [&](int64_t) { call.ctx.TempSpace<char>(1); });
+      char *one = call.ctx.TempSpace<char>(p.count), *two = call.ctx.TempSpace<char>(p.count);
+      OPBOOK_CHECK(one + p.count <= two || two + p.count <= one, "two requests overlap");
+      *call.outputs[0].dptr<uint64_t>() = reinterpret_cast<uintptr_t>(one);
+    });
+
 OPBOOK_REGISTER_OP(positives)
     .add_input("data", kF64, "(n)")
     .add_output("values", kF64, "(k)")

@@ -7,6 +7,7 @@ import pytest
 import opbook
 
 PACKAGE = "elementwise_ops"
+PYTHON_OPS = ["quadratic"]
 ROUTES = ["built", "installed"] if importlib.util.find_spec(PACKAGE) else ["built"]
 
 
@@ -16,6 +17,8 @@ def ops(request):
     if request.param == "installed":
         return vars(importlib.import_module(PACKAGE))
     library = opbook.build(Path(__file__).parent.parent)
-    module = importlib.import_module("quadratic_custom_op")
-    python_op = opbook.get_op(f"{module.__name__}::quadratic_py")
-    return {name: library[name] for name in library} | {"quadratic_py": python_op}
+    found = {name: library[name] for name in library}
+    for name in PYTHON_OPS:
+        module = importlib.import_module(f"{name}_custom_op")
+        found[f"{name}_py"] = opbook.get_op(f"{module.__name__}::{name}_py")
+    return found

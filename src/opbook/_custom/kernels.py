@@ -1,10 +1,11 @@
 """From the runtime's calling convention to CustomOp's forward and backward."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opbook import _core
+from opbook._custom import resources
 from opbook._custom.protocol import CustomOp, CustomOpProp
 from opbook._custom.unavailable import Unavailable, Unsized
 from opbook._types import REQ_NAMES, WRITE
@@ -70,6 +71,19 @@ def _check_written(
         )
 
 
+def _run(
+    parsed: Parsed, context: _core.Context, method: Callable[..., Any], name: str, *arguments: Any
+) -> Any:
+    token = resources.running.set(resources.Resources(context))
+    try:
+        return method(*arguments)
+    except Exception as error:
+        error.add_note(f"In {name} of op {parsed.op!r}.")
+        raise
+    finally:
+        resources.running.reset(token)
+
+
 def forward(
     parsed: Parsed,
     state: CustomOp,
@@ -85,11 +99,17 @@ def forward(
             problem = f"{parsed.op}: the size of out_data[{i}] depends on the data; use self.assign"
             outputs[i] = Unsized(output, problem, context, i)
     out_data = outputs.copy()
-    try:
-        result = state.forward(is_train, [REQ_NAMES[r] for r in req], in_data, out_data, aux)  # type: ignore[func-returns-value]
-    except Exception as error:
-        error.add_note(f"In forward of op {parsed.op!r}.")
-        raise
+    result = _run(
+        parsed,
+        context,
+        state.forward,
+        "forward",
+        is_train,
+        [REQ_NAMES[r] for r in req],
+        in_data,
+        out_data,
+        aux,
+    )
     _check_written(parsed.op, "out_data", outputs, out_data, result)
     if parsed.aux:
         _check_written(parsed.op, "aux", parsed.split(inputs)[1], aux, None)
@@ -125,10 +145,17 @@ def backward(
             grad.fill(0)
     in_grad = grads.copy()
     names = [REQ_NAMES[r] for r in req[: len(grads)]]
-    try:
-        result = state.backward(names, out_grad, in_data, out_data, in_grad, aux)  # type: ignore[func-returns-value]
-    except Exception as error:
-        error.add_note(f"In backward of op {parsed.op!r}.")
-        raise
+    result = _run(
+        parsed,
+        context,
+        state.backward,
+        "backward",
+        names,
+        out_grad,
+        in_data,
+        out_data,
+        in_grad,
+        aux,
+    )
     _check_written(parsed.op, "in_grad", grads, in_grad, result)
     _check_written(parsed.op, "aux", given_aux, aux, None)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opbook._custom import resources
 from opbook._custom.unavailable import Unsized
 from opbook._types import Array
 
@@ -70,6 +71,25 @@ class CustomOp:
                 f"assign: req must be 'write', 'inplace', 'add' or 'null'; got {req!r}"
             )
 
+    def random_uniform(self, shape: int | Sequence[int], stream: int | None = None) -> Array:
+        """Return float32 numbers in [0, 1) from the call's key. Needs the ``"random"`` resource.
+
+        They are those of ``ctx.Random(stream).Uniform(i)`` in C++. By default the first draw of a
+        kernel call uses stream 0, the next stream 1, and so on. Backward can draw forward's again.
+        """
+        return resources.current().random(shape, stream, normal=False)
+
+    def random_normal(self, shape: int | Sequence[int], stream: int | None = None) -> Array:
+        """The same as :meth:`random_uniform`, for standard normal numbers."""
+        return resources.current().random(shape, stream, normal=True)
+
+    def temp_space(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        """Return an uninitialised array. Needs the ``"scratch"`` resource.
+
+        Once the kernel returns, other nodes may use the same memory.
+        """
+        return resources.current().scratch(shape, dtype)
+
 
 class CustomOpProp:
     """The description of a Python op. Its constructor's arguments are the op's parameters.
@@ -89,6 +109,8 @@ class CustomOpProp:
     takes_list = False
     #: Whether results never depend on what the :class:`CustomOp` keeps on ``self``.
     state_is_cache = False
+    #: What the kernels will ask for: any of ``"random"`` and ``"scratch"``.
+    resources: Sequence[str] = ()
 
     need_top_grad_ = True
 

@@ -28,6 +28,7 @@ _DTYPES = [
     "float32",
     "float64",
 ]
+_RESOURCES = ("scratch", "random")
 _ANY_DTYPE = (1 << len(_DTYPES)) - 1
 
 
@@ -47,6 +48,15 @@ def _optional_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
             f"{parsed.op}: optional arguments must be among {parsed.arguments}; got {names}"
         )
     return [parsed.arguments.index(name) for name in names]
+
+
+def _resources(parsed: Parsed, num_inputs: int) -> list[int]:
+    asked = parsed.prop.resources
+    if not isinstance(asked, list | tuple) or not all(name in _RESOURCES for name in asked):
+        raise ValueError(
+            f"{parsed.op}: resources must be a list of some of {_RESOURCES}; got {asked!r}"
+        )
+    return [_RESOURCES.index(name) for name in asked]
 
 
 def _aux_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
@@ -83,6 +93,7 @@ def _attributes(name: str, prop_class: type[CustomOpProp], params: list[str]) ->
         "FOptionalInputs": _optional_inputs,
         "FMutateInputs": _aux_inputs,
         "FAuxInit": lambda parsed, _: [float(v) for v in parsed.prop.initial_auxiliary_values()],
+        "FResourceRequest": _resources,
         "FInputTypes": _input_types,
         "FOutputTypes": [_ANY_DTYPE],
         "FInferType": inference.infer_type,

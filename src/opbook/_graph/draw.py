@@ -1,7 +1,7 @@
 """A graph as text and as a picture. Names that users chose stay plain text in both."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from opbook._graph.node import Entry, Node
@@ -57,9 +57,7 @@ def _quiet_stderr() -> Iterator[None]:
             os.dup2(saved.fileno(), 2)
 
 
-def graph_svg(
-    nodes: Sequence[Node], results: Sequence[tuple[Entry, str]], notes: Mapping[Entry, str] = {}
-) -> str | None:
+def graph_svg(nodes: Sequence[Node], results: Sequence[tuple[Entry, str]]) -> str | None:
     """None, for which a notebook shows the text, if the graph is huge or pygraphviz is missing."""
     try:
         import pygraphviz
@@ -101,7 +99,7 @@ def graph_svg(
         picture.add_edge(
             ids[entry.node],
             target,
-            label=_label(text and f" {text} ", notes.get(entry, "") if not dashed else ""),
+            label=_label(text and f" {text} "),
             style="dashed" if dashed else "solid",
         )
 
@@ -110,7 +108,7 @@ def graph_svg(
             add_array(ids[node], node.name, str(Entry(node).spec))
             continue
         facts = node.form.facts
-        label = _label(facts.name, "" if node.forward else ", ".join(_params(node)))
+        label = _label(facts.name, "" if facts.name.startswith("_") else ", ".join(_params(node)))
         fill = _FILLS["gradient" if node.forward else "forward"]
         picture.add_node(ids[node], label=label, shape="box", style="filled", fillcolor=fill)
         for entry, argument in zip(node.inputs, facts.inputs, strict=True):

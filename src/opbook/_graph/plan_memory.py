@@ -21,7 +21,7 @@ class Lifetime:
 
 @dataclass
 class Plan:
-    lifetimes: dict[Entry, Lifetime] = field(default_factory=dict)
+    lifetimes: dict[Entry, Lifetime]
     buffers: list[int] = field(default_factory=list)  # the size of each, in bytes
 
 
@@ -39,42 +39,53 @@ def reads(node: Node) -> Iterator[Entry]:
     )
 
 
-# [pass]
-def plan_memory(
-    steps: Sequence[Node],
-    made: Collection[Entry],
-    pinned: Collection[Entry],
-    own: Collection[Entry],
-) -> Plan:
-    """Plan the ``made`` values. Those ``pinned`` outlive the run; ``own`` ones share nothing."""
-    plan = Plan()
+def find_lifetimes(
+    steps: Sequence[Node], made: Collection[Entry], pinned: Collection[Entry]
+) -> dict[Entry, Lifetime]:
+    """The lifetime of each ``made`` value. Those that are ``pinned`` outlive the run."""
+    lifetimes: dict[Entry, Lifetime] = {}
     for index, node in enumerate(steps):
         for entry in reads(node):
-            if entry in plan.lifetimes and entry not in pinned:
-                plan.lifetimes[entry].last = index
+            if entry in lifetimes and entry not in pinned:
+                lifetimes[entry].last = index
         for entry in filter(None, node.entries()):
             if entry in made:
                 last = len(steps) if entry in pinned else index
-                plan.lifetimes[entry] = Lifetime(index, last, _nbytes(entry.spec))
+                lifetimes[entry] = Lifetime(index, last, _nbytes(entry.spec))
+    return lifetimes
 
+
+# [pass]
+def plan_memory(
+    steps: Sequence[Node],
+    lifetimes: dict[Entry, Lifetime],
+    results: Collection[Entry],
+    unplanned: Collection[Entry],
+) -> Plan:
+    """Give each value a buffer. One of the ``results`` leaves with its buffer, so must fill it."""
+    plan = Plan(lifetimes)
     free: list[tuple[int, int]] = []  # sizes and buffers, smallest first
     for index, node in enumerate(steps):
-        assert node.form is not None
-        ending = {
-            entry: life.buffer
-            for entry in reads(node)
-            if (life := plan.lifetimes.get(entry))
-            and life.last == index
-            and life.buffer is not None
-        }
+        # The buffers whose values are read here for the last time.
+        ending = {}
+        for entry in reads(node):
+            life = lifetimes.get(entry)
+            if life and life.last == index and life.buffer is not None:
+                ending[entry] = life.buffer
+
         for entry in filter(None, node.entries()):
-            life = plan.lifetimes.get(entry)
-            if life is None or entry in own or not life.nbytes:
+            life = lifetimes.get(entry)
+            if life is None or entry in unplanned or not life.nbytes:
                 continue
+            exact = entry in results
             donor = _inplace_input(node, entry, ending)
-            life.buffer = ending.pop(donor) if donor else _take(free, plan.buffers, life.nbytes)
+            if donor and not (exact and plan.buffers[ending[donor]] != life.nbytes):
+                life.buffer = ending.pop(donor)
+            else:
+                life.buffer = _take(free, plan.buffers, life.nbytes, exact)
             if life.last == index:  # Nothing reads it.
                 ending[entry] = life.buffer
+
         for buffer in ending.values():
             bisect.insort(free, (plan.buffers[buffer], buffer))
     return plan
@@ -97,11 +108,14 @@ def _inplace_input(node: Node, output: Entry, ending: Collection[Entry]) -> Entr
     return None
 
 
-def _take(free: list[tuple[int, int]], buffers: list[int], nbytes: int) -> int:
+def _take(free: list[tuple[int, int]], buffers: list[int], nbytes: int, exact: bool) -> int:
     """The smallest free buffer that fits; else the largest, made bigger; else a new one."""
-    if not free:
+    at = bisect.bisect_left(free, (nbytes, 0))
+    if at == len(free) or (exact and free[at][0] > nbytes):
+        at -= 1
+    if at < 0:
         buffers.append(nbytes)
         return len(buffers) - 1
-    _, buffer = free.pop(min(bisect.bisect_left(free, (nbytes, 0)), len(free) - 1))
+    _, buffer = free.pop(at)
     buffers[buffer] = max(buffers[buffer], nbytes)
     return buffer

@@ -1,7 +1,8 @@
 """The last pass: a schedule and its memory plan, turned into a list of kernel calls."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from opbook import _core
 from opbook._arrays import is_scalar, scalar_as
 from opbook._graph.node import Entry, Node
 from opbook._graph.schedule import Schedule
-from opbook._types import NULL, REQ_NAMES, WRITE, Array
+from opbook._types import NULL, REQ_NAMES, WRITE, Array, Spec
 
 
 @dataclass(slots=True)
@@ -33,23 +34,28 @@ class Instruction:
     state: _core.State | None
 
 
+def _view(buffer: Array, spec: Spec) -> Array:
+    assert spec.shape is not None and spec.dtype is not None
+    nbytes = math.prod(spec.shape) * spec.dtype.itemsize
+    return buffer.reshape(-1).view(np.uint8)[:nbytes].view(spec.dtype).reshape(spec.shape)
+
+
 class Program:
-    """Runs one schedule, for one set of shapes. It owns the planned buffers."""
+    """Runs one schedule, for one set of shapes. It keeps the planned buffers between runs."""
 
     def __init__(
-        self,
-        schedule: Schedule,
-        grad_req: Mapping[str, str],
-        state_of: Callable[[Node], _core.State | None],
+        self, schedule: Schedule, grad_req: Mapping[str, str], states: Mapping[Node, _core.State]
     ) -> None:
         self.schedule = schedule
         self.plan = schedule.plan()
         self._grad_req = grad_req
-        self._state_of = state_of
+        self._states = states
         self._start: list[Any] = [None]
         self._slots: dict[Entry, int] = {}
         self._visits: dict[Node, int] = {}
-        self._buffers = [np.empty(size, np.uint8) for size in self.plan.buffers]
+        # For each buffer, the slot of each way in which it is viewed.
+        self._views: list[dict[Spec, int]] = [{} for _ in self.plan.buffers]
+        self._is_allocated = False
         self._drops = defaultdict(list)
         for value, life in self.plan.lifetimes.items():
             if life.buffer is None:
@@ -73,11 +79,17 @@ class Program:
         self._heads = [(self._slot(head), head.node.form is None) for head in graph.heads]
         self._seeds = [self._slot(seed) for seed in schedule.seeds]
         self._grads = [(name, self._slot(entry)) for entry, name in schedule.grads.items()]
+        # The buffers that leave with an output, and so are new in each run.
+        lives = ((self.plan.lifetimes.get(head), head.spec) for head in graph.heads)
+        self._leaving = {
+            life.buffer: spec for life, spec in lives if life and life.buffer is not None
+        }
+        heads = set(graph.heads)
         #: What backward reads and the caller can reach: variables, constants and outputs.
         self.exposed = [
             (entry.name, self._slot(entry))
             for entry in dict.fromkeys(schedule.kept())
-            if entry.node.form is None or entry in graph.heads
+            if entry.node.form is None or entry in heads
         ]
 
     def _new_slot(self, value: Any) -> int:
@@ -91,11 +103,13 @@ class Program:
             value, life = entry.node.constant, self.plan.lifetimes.get(entry)
             if is_scalar(value):
                 value = scalar_as(value, entry.spec.dtype, "a constant in the graph")
-            elif life and life.buffer is not None:
-                value = np.ndarray(
-                    entry.spec.shape or (), entry.spec.dtype, self._buffers[life.buffer].data
+            if life and life.buffer is not None:
+                views = self._views[life.buffer]
+                self._slots[entry] = views[entry.spec] = views.get(entry.spec) or self._new_slot(
+                    None
                 )
-            self._slots[entry] = self._new_slot(value)
+            else:
+                self._slots[entry] = self._new_slot(value)
         return self._slots[entry]
 
     def _instruction(self, node: Node, index: int) -> Instruction:
@@ -134,14 +148,26 @@ class Program:
             not node.shares_visit,
             node.options.train,
             node.options.key,
-            self._state_of(node),
+            node.options.state or self._states.get(node),
         )
+
+    def _place(self, buffer: int, memory: Array, values: list[Any]) -> None:
+        for spec, slot in self._views[buffer].items():
+            is_whole = spec.shape == memory.shape and spec.dtype == memory.dtype
+            values[slot] = memory if is_whole else _view(memory, spec)
 
     def forward(
         self, arrays: Mapping[str, Array], train: bool, workspace: _core.Workspace
     ) -> tuple[list[Array], list[Any]]:
         """Return the outputs, and the values from which backward goes on."""
+        if not self._is_allocated:
+            for buffer, size in enumerate(self.plan.buffers):
+                if buffer not in self._leaving:
+                    self._place(buffer, np.empty(size, np.uint8), self._start)
+            self._is_allocated = True
         values = self._start.copy()
+        for buffer, spec in self._leaving.items():
+            self._place(buffer, np.empty(spec.shape or (), spec.dtype), values)
         for name, slot in self._variables:
             values[slot] = arrays[name]
         _run(self._forward, values, train, workspace)

@@ -8,7 +8,7 @@ from opbook._graph.differentiate import GraphBuilder, builtin, differentiate
 from opbook._graph.graph import Graph
 from opbook._graph.infer import make_node
 from opbook._graph.node import Entry, Node, topological
-from opbook._graph.plan_memory import Plan, plan_memory, reads
+from opbook._graph.plan_memory import Plan, find_lifetimes, plan_memory, reads
 
 
 @dataclass
@@ -36,13 +36,14 @@ class Schedule:
         used = {entry for node in steps for entry in node.inputs}
         made = {entry for node in self.forward for entry in node.entries() if entry}
         made |= {e for node in self.backward for e in node.entries() if e and e in used}
-        # The caller keeps the outputs, and a Python op may keep any array that it is shown.
-        own = set(heads)
+        # Backward may be called again, so it must not overwrite what it reads from forward.
+        lifetimes = find_lifetimes(steps, made - set(self.grads), heads | set(self.kept()))
+        # A Python op may keep any array that it is shown.
+        shown: set[Entry] = set()
         for node in steps:
             if node.form and node.form.facts.is_python:
-                own.update(reads(node), filter(None, node.entries()))
-        # Backward may be called again, so it must not overwrite what it reads from forward.
-        return plan_memory(steps, made - set(self.grads), heads | set(self.kept()), own)
+                shown.update(reads(node), filter(None, node.entries()))
+        return plan_memory(steps, lifetimes, heads, shown)
 
 
 def schedule_forward(graph: Graph) -> Schedule:

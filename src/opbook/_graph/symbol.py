@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
@@ -20,6 +21,8 @@ from opbook._graph.graph import Graph
 from opbook._graph.infer import make_node
 from opbook._graph.node import Entry, Node, Options, topological
 from opbook._library import BUILTIN
+from opbook._saving.read_graph import read_graph
+from opbook._saving.write_graph import write_graph
 from opbook._types import Shape, Spec
 
 if TYPE_CHECKING:
@@ -118,17 +121,24 @@ class Symbol:
         return {name: entry.spec for name, entry in graph.named_entries().items()}
 
     def bind(
-        self, args: Mapping[str, Any] | None = None, grad_req: str | Mapping[str, str] = "write"
+        self, args: Mapping[str, Any], grad_req: str | Mapping[str, str] = "write"
     ) -> Executor:
         """Give the variables arrays, by name, and return an :class:`Executor` that runs the graph.
 
-        The arrays are borrowed, not copied. Weights that a call left out start as zeros, and aux
-        arrays at their declared values. ``grad_req`` says what ``backward`` does with each
-        gradient: ``"write"``, ``"add"`` or ``"null"``. In a mapping, a missing name is ``"null"``.
+        The arrays are borrowed, not copied. Aux arrays that are left out start at their declared
+        values. Variables that stand in for inputs which a call left out, or that declare their
+        whole shape, start as zeros. Any other must get its array from ``forward`` or ``load``.
+
+        ``grad_req`` says what ``backward`` does with each gradient: ``"write"``, ``"add"`` or
+        ``"null"``. In a mapping, a missing name is ``"null"``.
         """
         from opbook._graph.executor import Executor
 
-        return Executor(self._heads(), {} if args is None else args, grad_req)
+        return Executor(self._heads(), args, grad_req)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as JSON, for :func:`load_graph`. The file is replaced in one step."""
+        write_graph(self._heads(), path)
 
     def __repr__(self) -> str:
         return draw.listing(topological(self._heads()), self._heads())
@@ -236,6 +246,15 @@ def group(*symbols: Symbol | Sequence[Symbol]) -> Symbol:
         got = ", ".join(type(item).__name__ for item in flat) or "none"
         raise TypeError(f"group: expected one or more symbols; got {got}")
     return Symbol([entry for symbol in flat for entry in symbol._heads()])
+
+
+def load_graph(path: str | os.PathLike[str], libraries: Mapping[str, str] | None = None) -> Symbol:
+    """Read a graph that :meth:`Symbol.save` wrote.
+
+    It imports and loads nothing, so load the op libraries first. If one now has another name, map
+    the saved name to it in ``libraries``. Raises :class:`LoadError` if the file cannot be used.
+    """
+    return Symbol(read_graph(path, libraries or {}))
 
 
 def as_entry(value: Any, what: str) -> Entry:

@@ -1,0 +1,46 @@
+"""Random numbers and scratch memory for the Python kernel that is running."""
+
+import math
+import operator
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from opbook import _core
+from opbook._types import Array
+
+
+class Resources:
+    __slots__ = ("_context", "_draws")
+
+    def __init__(self, context: _core.Context) -> None:
+        self._context = context
+        self._draws = 0
+
+    def random(self, shape: int | Sequence[int], stream: int | None, normal: bool) -> Array:
+        if stream is None:
+            stream, self._draws = self._draws, self._draws + 1
+        if not 0 <= operator.index(stream) < 2**64:
+            raise ValueError(f"stream must be from 0 to 2**64 - 1; got {stream}")
+        values = np.empty(shape, np.float32)
+        self._context.fill_random(values, normal, stream)
+        return values
+
+    def scratch(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        sizes = np.broadcast_shapes(shape)
+        dtype = _core.as_dtype(np.dtype(dtype), "temp_space: dtype")
+        nbytes = math.prod(sizes) * dtype.itemsize
+        array: Array = self._context.scratch(nbytes)[:nbytes].view(dtype).reshape(sizes)
+        return array
+
+
+running: ContextVar[Resources] = ContextVar("running")
+
+
+def current() -> Resources:
+    try:
+        return running.get()
+    except LookupError:
+        raise RuntimeError("a resource can be used only inside forward or backward") from None

@@ -1,0 +1,117 @@
+"""MemoryPlan: the memory pass's result, as a reader sees it."""
+
+import html
+import itertools
+
+from opbook._graph.node import Entry
+from opbook._graph.plan_memory import Lifetime, Plan
+from opbook._graph.schedule import Schedule
+
+_MAX_DRAWN_STEPS = 120
+_WIDTH, _LEFT, _ROW, _TOP, _BOTTOM = 740, 135, 24, 26, 105
+_FILLS = {"forward": "#d6e8fa", "kept": "#7fb2e5", "gradient": "#fde3c8"}
+
+
+def _size(nbytes: int) -> str:
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 3)
+    return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def _text(x: float, y: float, words: str, extra: str = "") -> str:
+    plain = html.escape("".join(c if c.isprintable() else "\ufffd" for c in words))
+    return f'<text x="{x:.1f}" y="{y:.1f}" {extra}>{plain}</text>'
+
+
+class MemoryPlan:
+    """Where the values of a run live, from :meth:`Executor.memory_plan`. A notebook draws it.
+
+    It counts what nodes make, outputs included. It leaves out the variables and their gradients,
+    scratch memory, the call path's temporaries, and values whose size depends on the data.
+    """
+
+    __module__ = "opbook"
+
+    def __init__(self, schedule: Schedule, plan: Plan) -> None:
+        self._schedule = schedule
+        self._plan = plan
+        self._steps = schedule.forward + schedule.backward
+
+    @property
+    def buffers(self) -> list[int]:
+        """The size in bytes of each buffer that values take turns in."""
+        return list(self._plan.buffers)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that is held at once: the buffers, and the arrays that Python ops are shown."""
+        changes = [0] * (len(self._steps) + 2)
+        for life in self._plan.lifetimes.values():
+            if life.buffer is None:
+                changes[life.first] += life.nbytes
+                changes[life.last + 1] -= life.nbytes
+        return sum(self._plan.buffers) + max(itertools.accumulate(changes))
+
+    @property
+    def total_bytes(self) -> int:
+        """What the values would take if each kept an array of its own."""
+        return sum(life.nbytes for life in self._plan.lifetimes.values())
+
+    def __repr__(self) -> str:
+        values, buffers = len(self._plan.lifetimes), len(self._plan.buffers)
+        return (
+            f"{values} value{'s' * (values != 1)}, {_size(self.total_bytes)} in all, peak at "
+            f"{_size(self.peak_bytes)} with {buffers} buffer{'s' * (buffers != 1)}"
+        )
+
+    def _rows(self) -> list[tuple[str, list[tuple[Entry, Lifetime]]]]:
+        rows: list[tuple[str, list[tuple[Entry, Lifetime]]]] = [
+            (f"buffer {i}: {_size(size)}", []) for i, size in enumerate(self._plan.buffers)
+        ]
+        for entry, life in self._plan.lifetimes.items():
+            if life.buffer is None:
+                rows.append((f"own: {_size(life.nbytes) if entry.spec.known else '?'}", []))
+            rows[-1 if life.buffer is None else life.buffer][1].append((entry, life))
+        return rows
+
+    def _repr_svg_(self) -> str | None:
+        rows, count = self._rows(), len(self._steps)
+        if not 0 < count <= _MAX_DRAWN_STEPS or len(rows) > _MAX_DRAWN_STEPS:
+            return None
+        column = min((_WIDTH - _LEFT - 10) / count, 110)
+        bottom = _TOP + len(rows) * _ROW
+        kept, forward = set(self._schedule.kept()), len(self._schedule.forward)
+
+        def x_of(step: float) -> float:
+            return _LEFT + min(step + 0.5, count) * column
+
+        parts = [_text(6, 16, repr(self), 'font-weight="bold"')]
+        for step, node in enumerate(self._steps):
+            assert node.form is not None
+            x = x_of(step)
+            parts.append(f'<path d="M{x:.1f} {_TOP}V{bottom + 3}" stroke="#d5d9de"/>')
+            if column >= 11:
+                turned = f'text-anchor="end" transform="rotate(-40 {x:.1f} {bottom + 13})"'
+                parts.append(_text(x, bottom + 13, node.form.facts.name[:24], turned))
+        for row, (title, values) in enumerate(rows):
+            y = _TOP + row * _ROW
+            parts.append(_text(6, y + 16, title))
+            for entry, life in values:
+                assert entry.node.form is not None
+                kind = (
+                    "gradient" if life.first >= forward else "kept" if entry in kept else "forward"
+                )
+                x, width = x_of(life.first), max(x_of(life.last) - x_of(life.first), 4)
+                parts.append(
+                    f'<rect x="{x:.1f}" y="{y + 3}" width="{width:.1f}" height="{_ROW - 6}" '
+                    f'fill="{_FILLS[kind]}" stroke="#66707b"/>'
+                )
+                name = entry.name.removesuffix("_output") if kind != "gradient" else ""
+                if len(name) * 6.5 < width:
+                    parts.append(_text(x + 4, y + 16, name))
+        height = bottom + (_BOTTOM if column >= 11 else 10)
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
+            f'viewBox="0 0 {_WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" '
+            f'font-size="12" fill="#1b1f24"><rect width="100%" height="100%" fill="white"/>'
+            f"{''.join(parts)}</svg>"
+        )

@@ -1,0 +1,1 @@
+"""Graphs and checkpoints on disk. docs/reference/formats.md describes both formats."""

@@ -1,0 +1,80 @@
+"""A graph as JSON."""
+
+import base64
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opbook._arrays import is_scalar
+from opbook._graph.node import Entry, Node, topological
+from opbook._saving import files
+
+
+def _value(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, tuple):
+        return [_value(item) for item in value]
+    return (
+        {"float": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
+    )
+
+
+def _array_record(node: Node) -> dict[str, Any]:
+    if is_scalar(node.constant):
+        return {"scalar": _value(node.constant)}
+    shape, dtype = Entry(node).spec
+    record = {"shape": shape, "dtype": None if dtype is None else dtype.name}
+    if node.constant is None:
+        return {"variable": node.name, **record, "implicit": node.implicit or None}
+    if node.constant.nbytes > files.MAX_GRAPH_BYTES:
+        raise ValueError(
+            f"save: a constant of shape {shape} is past the size limit; make it a Variable"
+        )
+    bits = np.asarray(node.constant, dtype).view(f"u{node.constant.itemsize}")
+    data = bits.astype(bits.dtype.newbyteorder("<")).tobytes()
+    return {"constant": base64.b64encode(data).decode(), **record}
+
+
+def _op_record(node: Node, index: dict[Node, int], instances: dict[object, int]) -> dict[str, Any]:
+    assert node.form is not None
+    op, (train, key, state) = node.form.facts.op, node.options
+    values = zip(op.params, node.form.core.values(), strict=True)
+    return {
+        "op": f"{op.library.name}::{op.name}",
+        "name": node.name,
+        "params": {param.name: _value(value) for param, value in values},
+        "inputs": [entry and [index[entry.node], entry.output] for entry in node.inputs],
+        "train": train,
+        "key": None if key is None else str(key),  # Many readers keep only 53 bits of a number.
+        "instance": None if state is None else instances.setdefault(state, len(instances)),
+        "forward": index.get(node.forward) if node.forward else None,
+        "wraps_backward": node.form.core.wraps_backward or None,
+    }
+
+
+def write_graph(heads: Sequence[Entry], path: object) -> None:
+    file = files.as_path(path, "save")
+    nodes = topological(heads)
+    if len(nodes) > files.MAX_GRAPH_NODES:
+        raise ValueError(f"save: the limit is {files.MAX_GRAPH_NODES} nodes; got {len(nodes)}")
+    index = {node: i for i, node in enumerate(nodes)}
+    instances: dict[object, int] = {}
+    lines = []
+    for node in nodes:
+        record = _op_record(node, index, instances) if node.form else _array_record(node)
+        lines.append(json.dumps({k: v for k, v in record.items() if v is not None}))
+    body = ",\n    ".join(lines)
+    text = (
+        f'{{\n  "format": "{files.GRAPH_FORMAT}",\n  "version": {files.GRAPH_VERSION},\n'
+        f'  "nodes": [\n    {body}\n  ],\n'
+        f'  "heads": {json.dumps([[index[node], output] for node, output in heads])}\n}}\n'
+    )
+    if len(text) > files.MAX_GRAPH_BYTES:
+        raise ValueError(
+            f"save: the limit is {files.MAX_GRAPH_BYTES} bytes; got {len(text)}. Make large "
+            "constants into Variables"
+        )
+    files.write_atomically(file, lambda temporary: temporary.write_bytes(text.encode()))
