@@ -66,6 +66,7 @@ def python_positives():
         self.assign(out_data[1], req[1], np.flatnonzero(in_data[0] > 0))
 
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        in_grad[0][...] = 0
         in_grad[0][out_data[1]] = out_grad[0]
 
     return python_op(

@@ -41,7 +41,8 @@ class NearestDistance(opbook.CustomOp):
         d_points = (points - cloud[nearest]) * scale[..., None]
         self.assign(in_grad[0], req[0], d_points)
         if req[1] != "null":
-            np.subtract.at(in_grad[1], nearest, d_points)  # A gradient starts as zeros.
+            in_grad[1][...] = 0
+            np.subtract.at(in_grad[1], nearest, d_points)
 
 
 @opbook.register("nearest_distance_py")

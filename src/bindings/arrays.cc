@@ -19,13 +19,24 @@ int BFloat16TypeNumber() {
   return number;
 }
 
+PyObject* allocator = nullptr;
+
+PyObject* NewArray(const OpbookTensor& tensor) {
+  const int dtype = opbook_dtype(tensor.dtype);
+  if (allocator) {
+    const py::tuple arguments = py::make_tuple(FromShape(ShapeOf(tensor)), FromDType(dtype));
+    return CallPython(allocator, arguments).release().ptr();
+  }
+  npy_intp sizes[OPBOOK_MAX_NDIM];
+  std::copy_n(tensor.shape, tensor.ndim, sizes);
+  return PyArray_NewFromDescr(&PyArray_Type, NewDescr(dtype), tensor.ndim, sizes, nullptr, nullptr,
+                              0, nullptr);
+}
+
 int Allocate(const OpbookDeviceTable*, OpbookTensor* tensor, OpbookError* error) {
   const GilHolder gil;
   return Sink::Guard(error, [&] {
-    npy_intp sizes[OPBOOK_MAX_NDIM];
-    std::copy_n(tensor->shape, tensor->ndim, sizes);
-    PyObject* array = PyArray_NewFromDescr(&PyArray_Type, NewDescr(opbook_dtype(tensor->dtype)),
-                                           tensor->ndim, sizes, nullptr, nullptr, 0, nullptr);
+    PyObject* array = NewArray(*tensor);
     if (!array) {
       PyErr_Clear();
       Fail(OPBOOK_ERROR_MEMORY, static_cast<Sink*>(error)->subject(), ": out of memory for a ",
@@ -61,6 +72,10 @@ const OpbookDeviceTable& NumpyDevice() {
     return cpu;
   }();
   return table;
+}
+
+void SetAllocator(py::object function) {
+  Py_XDECREF(std::exchange(allocator, function.is_none() ? nullptr : function.release().ptr()));
 }
 
 int DTypeOf(PyArray_Descr* descr) {

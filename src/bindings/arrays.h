@@ -9,6 +9,9 @@ namespace opbook::bindings {
 
 const OpbookDeviceTable& NumpyDevice();
 
+// Has the device call function(shape, dtype) for each compact array that it makes; None to stop.
+void SetAllocator(py::object function);
+
 // OPBOOK_UNKNOWN for a dtype that opbook lacks.
 int DTypeOf(PyArray_Descr* descr);
 PyArray_Descr* NewDescr(int dtype);

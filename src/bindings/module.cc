@@ -21,6 +21,7 @@ PYBIND11_MODULE(_core, module) {
   BindCallable(module);
   BindPythonOp(module);
   BindTrace(module);
+  BindChecking(module);
   BindWatch(module);
   module.def("seed", &Seed);
   module.def("num_threads", &NumThreads);

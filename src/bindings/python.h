@@ -71,6 +71,7 @@ void BindInvoke(py::module_& module);
 void BindCallable(py::module_& module);
 void BindPythonOp(py::module_& module);
 void BindTrace(py::module_& module);
+void BindChecking(py::module_& module);
 void BindWatch(py::module_& module);
 
 }  // namespace opbook::bindings

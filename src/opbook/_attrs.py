@@ -61,7 +61,7 @@ class NodeAttrs(ShownAsTables):
         except NotImplementedError:
             return [("FGradient", "none")]
         arrays = [*facts.inputs, *facts.outputs]
-        kept = [array.name for i, array in enumerate(arrays) if i in recipe.reads]
+        kept = [array.name for i, array in enumerate(arrays) if i in recipe.reads and not array.aux]
         made = ", ".join(step.form.facts.name for step in recipe.steps)
         return [
             ("FGradient", f"makes {made or 'no node'}"),

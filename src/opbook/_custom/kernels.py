@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from opbook import _core
@@ -9,6 +10,10 @@ from opbook._custom import resources
 from opbook._custom.protocol import CustomOp, CustomOpProp
 from opbook._custom.unavailable import Unavailable, Unsized
 from opbook._types import REQ_NAMES, WRITE
+
+# Only a gradient that is left wholly unwritten is promised to be zero. Clearing all of them first
+# is the quick way to keep that promise. opbook.check sets this, to see which are partly written.
+watches_gradients = ContextVar("watches_gradients", default=False)
 
 
 class Parsed:
@@ -140,9 +145,10 @@ def backward(
     in_data, aux = parsed.split(_declared(parsed, "in_data", inputs[first_input:first_output]))
     out_data = _declared(parsed, "out_data", inputs[first_output:])
     grads, given_aux = outputs[: len(in_data)], aux.copy()
-    for grad, code in zip(grads, req, strict=False):
-        if code == WRITE:
-            grad.fill(0)
+    written = [grad for grad, code in zip(grads, req, strict=False) if code == WRITE]
+    before = [grad.tobytes() for grad in written] if watches_gradients.get() else []
+    for grad in [] if before else written:
+        grad.fill(0)
     in_grad = grads.copy()
     names = [REQ_NAMES[r] for r in req[: len(grads)]]
     result = _run(
@@ -157,5 +163,8 @@ def backward(
         in_grad,
         aux,
     )
+    for grad, old in zip(written, before, strict=False):
+        if grad.tobytes() == old:
+            grad.fill(0)
     _check_written(parsed.op, "in_grad", grads, in_grad, result)
     _check_written(parsed.op, "aux", given_aux, aux, None)

@@ -40,7 +40,7 @@ class CustomOp:
         in_grad: list[Array],
         aux: list[Array],
     ) -> None:
-        """Write the gradient of each input into ``in_grad``. One that is left alone is zero.
+        """Write the gradient of each input into ``in_grad``. One left wholly alone is zero.
 
         ``req[i] == "null"`` means that nobody wants ``in_grad[i]``.
         """
