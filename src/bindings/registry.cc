@@ -49,6 +49,7 @@ void BindRegistry(py::module_& module) {
   module.def("load_library", &LoadLibrary, kBorrow);
   module.def("builtin_library", &BuiltinLibrary, kBorrow);
   module.def("find_op", &FindOp, kBorrow);
+  module.def("python_ops", &DefinedOps, kBorrow);
   module.def("cpu_isa", &CpuIsa);
   module.def("best_build_of", [](const std::string& path) { return py::bytes(BestBuildOf(path)); });
 }

@@ -3,7 +3,7 @@
 from opbook import _dispatch, ops  # noqa: F401  (_dispatch hooks itself into the core)
 from opbook._attrs import NodeAttrs
 from opbook._build.build import build
-from opbook._check import check
+from opbook._check.check import check
 from opbook._check.report import CheckError, CheckReport
 from opbook._custom.params import Field
 from opbook._custom.protocol import CustomOp, CustomOpProp

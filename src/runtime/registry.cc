@@ -104,6 +104,16 @@ const Op& DefineOp(const std::string& module, std::unique_ptr<Op> op) {
   return *(library->ops[defined->name] = defined);
 }
 
+std::vector<const Op*> DefinedOps(const std::string& module) {
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  std::vector<const Op*> ops;
+  if (const auto found = registry.current.find({module, true}); found != registry.current.end()) {
+    for (const auto& [name, op] : found->second->ops) ops.push_back(op);
+  }
+  return ops;
+}
+
 const Op& FindOp(const std::string& full_name) {
   BuiltinLibrary();
   const size_t colons = full_name.rfind("::");

@@ -19,6 +19,9 @@ const Library& BuiltinLibrary(const std::string& folder = "");
 // Adds an op that a front end defined to the module of that name, replacing any of its name.
 const Op& DefineOp(const std::string& module, std::unique_ptr<Op> op);
 
+// The ops that a front end has defined in a module.
+std::vector<const Op*> DefinedOps(const std::string& module);
+
 // Finds "name" or "library::name".
 const Op& FindOp(const std::string& name);
 

@@ -1,136 +1,247 @@
 """The op's gradient, and the gradient of that, against finite differences."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from opbook._check.compare import epsilon, index_text
-from opbook._check.example import Example, copies
-from opbook._check.report import Result
+from opbook._check.case import Case, random_like
+from opbook._check.compare import element, epsilon, magnitude, numbers
+from opbook._check.jacobian import Jacobian
+from opbook._check.report import Result, failed, not_checked, passed
+from opbook._check.runner import Run
+from opbook._check.session import Session
+from opbook._check.slopes import Function, Prober, Verdict
 from opbook._graph import tape
 from opbook._graph.node import Options
 from opbook._graph.vjp import vjp
 from opbook._types import Array
 
-# Each element costs four runs of the op, so a larger input is sampled.
-_MAX_ELEMENTS = 128
-
-Function = Callable[[Sequence[Any]], Sequence[Any]]
+_DRAWN = 16
 
 
-def _weighted(outputs: Sequence[Any], weights: Sequence[Any]) -> Array:
-    parts = [
-        (y.astype(np.float64) * w).ravel()
-        for y, w in zip(outputs, weights, strict=True)
-        if w is not None
-    ]
-    return np.concatenate(parts)
+def _floats(arrays: Sequence[Array]) -> list[Array]:
+    return [array for array in arrays if epsilon(array.dtype)]
 
 
-def _slope(
-    f: Function, inputs: list[Any], weights: Sequence[Any], which: int, flat: int, eps: float
-) -> tuple[float, float] | None:
-    """A derivative and a bound on its error; None at a kink or at the edge of the domain."""
-    centre = float(inputs[which].flat[flat])
-    step = eps ** (1 / 3) * max(abs(centre), 0.1)
-    points, values = [], []
-    for offset in (-1, -0.5, 0, 0.5, 1):
-        moved = list(inputs)
-        moved[which] = inputs[which].copy()
-        moved[which].flat[flat] = centre + offset * step
-        points.append(float(moved[which].flat[flat]))
-        values.append(_weighted(f(moved), weights))
-    if len({value.shape for value in values}) > 1:
-        return None
-    table = np.array(values)
-    table = table[:, (table != table[2]).any(axis=0) & ~np.isnan(table).all(axis=0)]
-    slopes = np.diff(table, axis=0).sum(axis=1) / np.diff(points)
-    noise = (
-        16
-        * eps
-        * (np.abs(table[2]).sum() + np.abs(np.nan_to_num(values[2], posinf=0, neginf=0)).mean())
-        / step
-    )
-    # On a smooth function the four slopes change evenly.
-    bend = np.abs(np.diff(slopes, 2)).max()
-    if not np.isfinite(slopes).all() or bend > 4 * noise + 0.01 * np.abs(slopes).max():
-        return None
-    return float(slopes[1:3].mean()), float(noise + 2 * bend)
+def _budget(case: Case, effort: float) -> int:
+    """How many columns to probe one by one. The cost levels off, and then follows the size."""
+    return max(int(effort * min(256, 1e6 / max(case.size, 1))), 2)
 
 
-def _compare(
-    name: str, example: Example, f: Function, traced: Function, inputs: list[Any]
-) -> Iterator[Result]:
-    outputs = f(inputs)
-    weights = [example.random_like(y) if epsilon(y.dtype) else None for y in outputs]
-    if all(weight is None or not weight.size for weight in weights):
-        yield Result(name, "not checked", "the op has no float output with elements")
-        return
-    grads = vjp(lambda *xs: tuple(traced(xs)), *copies(inputs))[1](tuple(weights))
-    for which in example.differentiable():
-        x, argument = inputs[which], example.form.facts.inputs[which].name
-        eps = max(epsilon(array.dtype) for array in (x, *outputs))
-        chosen = np.arange(x.size)
-        if x.size > _MAX_ELEMENTS:
-            chosen = np.unique([0, x.size - 1, *example.rng.choice(x.size, _MAX_ELEMENTS - 2)])
-        wrong, checked = [], 0
-        for flat in map(int, chosen):
-            if found := _slope(f, inputs, weights, which, flat, eps):
-                checked += 1
-                got, (expected, error) = float(grads[which].flat[flat]), found
-                if not abs(got - expected) <= error + max(10 * eps ** (2 / 3), 1e-6) * abs(
-                    expected
-                ):
-                    wrong.append((flat, got, expected))
-        label = f"{name} of {argument}"
-        if wrong:
-            flat, got, expected = wrong[0]
-            yield Result(
-                label,
-                "failed",
-                f"at {argument}{index_text(flat, x.shape)} = {float(x.flat[flat]):.6g} "
-                f"the op gives {got:.6g}, but finite differences give {expected:.6g} "
-                f"({len(wrong)} of {checked} elements are wrong)",
-            )
-        elif checked:
-            yield Result(label, "passed", f"{checked} of {x.size} elements, in {x.dtype}")
-        else:
-            yield Result(label, "not checked", "the op is not smooth at any element of the example")
-
-
-def check_gradients(example: Example) -> Iterator[Result]:
-    if not example.differentiable():
-        yield Result("gradient", "not checked", "the op has no float input")
-        return
-    if example.form.facts.signature.is_loss:
-        yield Result("gradient", "not checked", "a loss's backward is not its output's derivative")
-        return
-    inputs = example.widened()
-    weights = tuple(
-        example.random_like(y) if epsilon(y.dtype) else None for y in example.forward(inputs)
-    )
-
-    def traced(xs: Sequence[Any]) -> Sequence[Any]:
-        aux = example.form.facts.aux
-        xs = [
-            given.copy() if is_aux else x for x, given, is_aux in zip(xs, inputs, aux, strict=True)
-        ]
-        return tape.call(example.form, xs, Options(example.train, example.key))
-
-    def gradient(xs: Sequence[Any]) -> Sequence[Any]:
-        grads = vjp(lambda *inner: tuple(traced(inner)), *copies(xs))[1](weights)
-        return [grads[i] for i in example.differentiable()]
-
-    for name, f, on_symbols in (
-        ("gradient", example.forward, traced),
-        ("second gradient", gradient, gradient),
-    ):
+def _forward(session: Session, case: Case, index: int) -> Function:
+    def f(x: Array) -> Sequence[Array] | None:
         try:
-            results = list(_compare(name, example, f, on_symbols, inputs))
-        except NotImplementedError:
-            yield Result(name, "not checked", "the op has none, and refuses to give one")
-            return
-        yield from results
-        if any(result.status == "failed" for result in results):
-            return
+            return _floats(session.runner.forward(case.with_input(index, x)).outputs)
+        except Exception:
+            return None
+
+    return f
+
+
+def _cause(got: float, expected: float, verdict: Verdict, case: Case) -> str:
+    if not np.isfinite(got):
+        return "backward overflows, or divides by zero, where forward does not"
+    if got == 0:
+        return "backward leaves this gradient out. If it is meant to have none, skip this check"
+    if "up to" in case.label:
+        return "backward clips, approximates or takes another branch at large values"
+    if verdict.wrong < verdict.checked:
+        return "most elements are right, so look at a branch, an index or the end of a loop"
+    ratio = got / expected if expected else np.inf
+    return f"a missing term or factor, or an unused incoming gradient: here it is {ratio:.4g} times the truth"
+
+
+def _finding(check: str, name: str, case: Case, x: Array, grad: Array, verdict: Verdict) -> Result:
+    assert verdict.first is not None
+    flat, expected = verdict.first
+    got = float(grad.flat[flat])
+    shown = numbers(got, expected)
+    detail = (
+        f"{case.where}at {element(name, flat, x.shape)} = {float(x.flat[flat]):.6g} the op gives "
+        f"{shown[0]}; finite differences give {shown[1]} ({verdict.wrong} wrong of "
+        f"{verdict.wrong + verdict.checked} probed)"
+    )
+    return failed(check, detail, _cause(got, expected, verdict, case), name)
+
+
+def _jacobian(session: Session, run: Run, index: int, flat: int) -> Jacobian | None:
+    """The part around one element."""
+    case, x = run.case, run.case.inputs[index]
+    start = max(min(flat - _DRAWN // 2, x.size - _DRAWN), 0)
+    columns, f, slopes = (
+        list(range(start, min(start + _DRAWN, x.size))),
+        _forward(session, case, index),
+        [],
+    )
+    sizes = [y.size * bool(epsilon(y.dtype)) for y in run.outputs]
+    for column in columns:
+        ends = [x.copy(), x.copy()]
+        step = epsilon(x.dtype) ** (1 / 3) * max(abs(float(x.flat[column])), 0.1)
+        ends[0].flat[column] -= step
+        ends[1].flat[column] += step
+        low, high = (
+            np.concatenate([np.asarray(y, float).ravel() for y in f(end) or [np.empty(0)]])
+            for end in ends
+        )
+        if not low.size == high.size == sum(sizes):
+            return None
+        slopes.append((high - low) / (float(ends[1].flat[column]) - float(ends[0].flat[column])))
+    table = np.array(slopes).T
+    rows = sorted(map(int, np.argsort(-magnitude(table).max(axis=1), kind="stable")[:_DRAWN]))
+    by_op = []
+    for row in rows:
+        parts = np.split(np.arange(sum(sizes)) == row, np.cumsum(sizes)[:-1])
+        dy = [
+            part.reshape(y.shape).astype(y.dtype) if part.size else np.zeros_like(y)
+            for part, y in zip(parts, run.outputs, strict=True)
+        ]
+        by_op.append(
+            np.asarray(session.runner.run(case.but(dy=dy)).grads[index], float).ravel()[columns]
+        )
+    return Jacobian(case.name(index), rows, columns, np.array(by_op), table[rows])
+
+
+def probe_gradient(
+    session: Session, run: Run, index: int, effort: float, counts_nan: bool = True
+) -> Verdict | Result:
+    """A finding, or else how much was covered."""
+    case, x, outputs = run.case, run.case.inputs[index], _floats(run.outputs)
+    if not x.size or not sum(y.size for y in outputs):
+        return Verdict()
+    eps = max(epsilon(array.dtype) for array in (x, *outputs))
+    prober = Prober(
+        _forward(session, case, index),
+        x,
+        outputs,
+        _floats(run.dy),
+        run.grads[index],
+        eps,
+        session.rng,
+    )
+    verdict = prober.survey(_budget(case, effort), counts_nan)
+    if not verdict.first:
+        return verdict
+    finding = _finding("gradient", case.name(index), case, x, run.grads[index], verdict)
+    finding.jacobian = _jacobian(session, run, index, verdict.first[0])
+    return finding
+
+
+def why_no_gradient(session: Session) -> str:
+    if not session.survey.has_gradient:
+        return "the op has none"
+    if session.example.form.facts.signature.is_loss:
+        return "a loss's backward is not the derivative of its output"
+    return ""
+
+
+def _coverage(check: str, name: str, x: Array, verdict: Verdict, more: str = "") -> Result:
+    if not verdict.checked + verdict.covered:
+        return not_checked(
+            check, "no element of the example has a slope that can be measured", name
+        )
+    return passed(
+        check, f"{verdict.checked + verdict.covered} of {x.size} elements in {x.dtype}{more}", name
+    )
+
+
+def check_gradient(session: Session) -> Iterator[Result]:
+    if reason := why_no_gradient(session):
+        yield not_checked("gradient", reason)
+        return
+    wide = session.wide
+    run, near = session.runner.run(wide), session.nearby(wide)
+    # Overflow in backward counts only at sizes where exp(x) squared still fits.
+    limits = (30, 300, 1e4) if session.survey.wide_dtype == np.float64 else (30, 300)
+    others = [
+        (near, True),
+        *((session.scaled(near, limit), limit < limits[-1]) for limit in limits),
+    ]
+    runs = [
+        (other, counts_nan)
+        for case, counts_nan in others
+        if (other := session.runner.attempt(case))
+    ]
+    for index in wide.floats():
+        name = wide.name(index)
+        if index in session.survey.labels:
+            yield not_checked("gradient", "whole numbers with no gradient: taken for labels", name)
+            continue
+        outcome, reached = probe_gradient(session, run, index, 1), []
+        for other, counts_nan in runs:
+            if isinstance(outcome, Verdict):
+                further = probe_gradient(session, other, index, 0.1, counts_nan)
+                outcome = further if isinstance(further, Result) else outcome
+                reached += (
+                    [other.case.inputs[index]]
+                    if isinstance(further, Verdict) and further.checked
+                    else []
+                )
+        if isinstance(outcome, Verdict):
+            more = (
+                f", and values up to {max(magnitude(x).max() for x in reached):.5g}"
+                if reached
+                else ""
+            )
+            outcome = _coverage("gradient", name, wide.inputs[index], outcome, more)
+        yield outcome
+
+
+def check_second_gradient(session: Session) -> Iterator[Result]:
+    if reason := why_no_gradient(session):
+        yield not_checked("second gradient", reason)
+        return
+    case = session.wide
+    dy, data = session.runner.run(case).dy, session.data(case)
+    signals = [i for i, grad in enumerate(dy) if epsilon(grad.dtype)]
+
+    def gradient(*values: Any) -> tuple[Any, ...]:
+        def call(*xs: Any) -> tuple[Any, ...]:
+            given = dict(zip(data, xs, strict=True))
+            inputs = [given.get(i, x if x is None else x.copy()) for i, x in enumerate(case.inputs)]
+            outputs = tape.call(case.form, inputs, Options(case.train, case.key))
+            return tuple(outputs[i] for i in signals)
+
+        session.runner.seed_globals(case)
+        session.runner.note(case, f"the gradient of {case.form.facts.name}")
+        return vjp(call, *values[: len(data)])[1](values[len(data) :])
+
+    point = [case.inputs[i] for i in data] + [dy[i] for i in signals]
+    names = [case.name(i) for i in data] + [
+        f"{case.form.facts.outputs[i].name}_grad" for i in signals
+    ]
+    if not data:
+        yield not_checked("second gradient", "the op has no input to vary")
+        return
+    outputs, pullback = vjp(gradient, *point)
+    weights = [random_like(y, session.rng) for y in outputs]
+    try:
+        grads = pullback(weights)
+    except NotImplementedError:
+        yield not_checked("second gradient", "the op refuses to give one")
+        return
+    total = Verdict()
+    for which, (name, x, grad) in enumerate(zip(names, point, grads, strict=True)):
+
+        def f(value: Array, which: int = which) -> Sequence[Array] | None:
+            try:
+                return gradient(*point[:which], value, *point[which + 1 :])
+            except Exception:
+                return None
+
+        if x.size:
+            verdict = Prober(f, x, outputs, weights, grad, epsilon(x.dtype), session.rng).survey(
+                _budget(case, 0.2), True
+            )
+            total.checked += verdict.checked + verdict.covered
+            if verdict.first:
+                finding = _finding("second gradient", name, case, x, grad, verdict)
+                finding.cause = (
+                    "an op that FGradient makes has a wrong gradient of its own; check it alone"
+                )
+                yield finding
+                return
+    if total.checked:
+        yield passed("second gradient", f"{total.checked} elements of {', '.join(names)}")
+    else:
+        yield not_checked("second gradient", "no element has a slope that can be measured")

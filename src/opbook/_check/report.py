@@ -1,35 +1,87 @@
 """What opbook.check returns, or raises."""
 
+import html
+import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
-from opbook._table import ShownAsTables, Table
+from opbook._check.jacobian import Jacobian
+from opbook._table import Table
 
 Status = Literal["passed", "failed", "not checked"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     check: str
     status: Status
     detail: str
+    subject: str = ""
+    cause: str = ""
+    reproduce: str = ""
+    jacobian: Jacobian | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.check} of {self.subject}" if self.subject else self.check
+
+    def __str__(self) -> str:
+        lines = textwrap.wrap(f"{self.name}: {self.detail}", 96, subsequent_indent="    ")
+        if self.cause:
+            lines += textwrap.wrap(
+                f"Likely cause: {self.cause}", 96, initial_indent="    ", subsequent_indent="    "
+            )
+        if self.reproduce:
+            lines += ["    To reproduce:", textwrap.indent(self.reproduce, "        ")]
+        return "\n".join(lines)
 
 
-class CheckReport(ShownAsTables):
-    """The outcome of :func:`check`. Printed, it is a table."""
+def passed(check: str, detail: str, subject: str = "") -> Result:
+    return Result(check, "passed", detail, subject)
+
+
+def not_checked(check: str, reason: str, subject: str = "") -> Result:
+    return Result(check, "not checked", reason, subject)
+
+
+def failed(check: str, detail: str, cause: str, subject: str = "") -> Result:
+    return Result(check, "failed", detail, subject, cause)
+
+
+class CheckReport:
+    """The outcome of :func:`check`. Printed, or in a notebook, it is a table and its findings."""
 
     __module__ = "opbook"
 
     def __init__(self, op: str, results: list[Result]) -> None:
         #: The op's name.
         self.op = op
-        #: One record for each check, with ``check`` (its name), ``status`` (``"passed"``,
-        #: ``"failed"`` or ``"not checked"``) and ``detail``.
+        #: One record for each outcome. It has ``check``, ``subject`` (the array concerned, if any),
+        #: ``name`` (the two together), ``status`` (``"passed"``, ``"failed"`` or ``"not checked"``)
+        #: and ``detail``.
         self.results = results
 
-    def _tables(self) -> list[Table]:
-        rows = [(result.check, result.status, result.detail) for result in self.results]
-        return [Table(("check", "result", "detail"), rows, self.op)]
+    @property
+    def findings(self) -> list[Result]:
+        """The results that failed. Each also has ``cause``, ``reproduce`` (some lines of Python)
+        and ``jacobian``, which for a wrong gradient draws itself in a notebook."""
+        return [result for result in self.results if result.status == "failed"]
+
+    def _table(self) -> Table:
+        rows = [
+            (r.name, "FAILED", "see below")
+            if r.status == "failed"
+            else (r.name, r.status, r.detail)
+            for r in self.results
+        ]
+        return Table(("check", "result", "detail"), rows, self.op)
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self._table().text(), *map(str, self.findings)])
+
+    def _repr_html_(self) -> str:
+        findings = "".join(f"<pre>{html.escape(str(finding))}</pre>" for finding in self.findings)
+        return self._table().html() + findings
 
 
 class CheckError(AssertionError):
@@ -43,6 +95,6 @@ class CheckError(AssertionError):
         self.report = report
 
     def __str__(self) -> str:
-        failed = [result for result in self.report.results if result.status == "failed"]
-        lines = [f"  {result.check}: {result.detail}" for result in failed]
-        return "\n".join([f"{self.report.op} failed {len(failed)} of its checks:", *lines])
+        findings = self.report.findings
+        names = ", ".join(dict.fromkeys(finding.name for finding in findings))
+        return "\n\n".join([f"{self.report.op} failed: {names}", *map(str, findings)])

@@ -1,0 +1,5 @@
+import sys
+
+from opbook._cli import main
+
+sys.exit(main())

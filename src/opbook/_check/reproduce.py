@@ -1,0 +1,79 @@
+"""A few lines of Python that run one failed check again. Users' text goes in only as literals."""
+
+import keyword
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opbook._build import cache
+from opbook._check.case import Case
+from opbook._types import Array
+
+_MAX_INLINE = 64
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_literal, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return (
+        f"float({str(value)!r})"
+        if isinstance(value, float) and not math.isfinite(value)
+        else repr(value)
+    )
+
+
+def _array(array: Array) -> str:
+    dtype = (
+        "ml_dtypes.bfloat16"
+        if array.dtype.name == "bfloat16"
+        else f"np.{array.dtype.name}".replace("bool", "bool_")
+    )
+    if not array.size:
+        return f"np.zeros({array.shape}, {dtype})"
+    if array.size <= _MAX_INLINE:
+        is_float = array.dtype.kind not in "biu"
+        return (
+            f"np.array({_literal((array.astype(float) if is_float else array).tolist())}, {dtype})"
+        )
+    raw = array.view(f"u{array.itemsize}")
+
+    def save(folder: Path) -> None:
+        np.save(folder / "input.npy", raw)
+
+    try:
+        import hashlib
+
+        key = cache.digest([hashlib.sha256(raw.tobytes()).hexdigest(), str(raw.shape)])
+        return f"np.load({str(cache.entry('examples', key, save) / 'input.npy')!r}).view({dtype})"
+    except OSError:
+        return f"...  # your array of shape {array.shape}"
+
+
+def reproduce(example: Case, options: dict[str, Any], has_reference: bool) -> str:
+    facts = example.form.facts
+    lines, arguments = [], []
+    for i, (argument, x) in enumerate(zip(facts.inputs, example.inputs, strict=True)):
+        name = argument.name
+        if (
+            not name.isidentifier()
+            or keyword.iskeyword(name)
+            or name in ("np", "op", "opbook", "reference")
+        ):
+            name = f"input{i}"
+        lines += [] if x is None else [f"{name} = {_array(x)}"]
+        arguments.append("None" if x is None else name)
+    params = example.form.params()
+    defaults = {param.keyword: param.default for param in facts.op.params if param.flags & 2}
+    settings = {
+        k: v for k, v in params.items() if k not in defaults or repr(v) != repr(defaults[k])
+    }
+    settings |= {} if example.train else {"train": False}
+    settings |= {"key": example.key} if example.key != options.get("seed", 0) else {}
+    settings |= {name + "_" * (name in params): value for name, value in options.items()}
+    arguments += [f"{name}={_literal(value)}" for name, value in settings.items()]
+    arguments += ["reference=reference"] if has_reference else []
+    lines.insert(0, f"op = opbook.get_op({f'{facts.op.library.name}::{facts.name}'!r})")
+    return "\n".join([*lines, f"opbook.check({', '.join(['op', *arguments])})"])

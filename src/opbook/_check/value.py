@@ -1,0 +1,86 @@
+"""The op's outputs against a reference function."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opbook._check.case import Case
+from opbook._check.compare import difference, epsilon, magnitude, typical
+from opbook._check.report import Result, failed, not_checked, passed
+from opbook._check.runner import Run
+from opbook._check.session import Session
+from opbook._types import Array
+
+_CAUSE = "forward and the reference disagree. Compare their formulas, and their parameters"
+
+
+def call_reference(reference: Callable[..., Any], example: Case, inputs: list[Any]) -> list[Array]:
+    """Runs in the caller's process. The reference gets the arrays and parameters that it names."""
+    facts = example.form.facts
+    arrays = [np.array(x, np.float64) if x is not None and epsilon(x.dtype) else x for x in inputs]
+    params = example.form.params()
+    try:
+        signature = inspect.signature(reference)
+    except (TypeError, ValueError):
+        signature = None
+    keywords = {}
+    if signature is not None and not isinstance(reference, np.ufunc):
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        keywords = {k: v for k, v in params.items() if takes_all or k in signature.parameters}
+        keywords |= {"train": example.train} if "train" in signature.parameters else {}
+        while arrays and (facts.aux[len(arrays) - 1] or arrays[-1] is None):
+            try:
+                signature.bind(*arrays, **keywords)
+                break
+            except TypeError:
+                arrays.pop()
+    with np.errstate(all="ignore"):
+        result = reference(*arrays, **keywords)
+    several = isinstance(result, tuple) or (isinstance(result, list) and facts.num_visible > 1)
+    outputs = [np.asarray(y) for y in (result if several else [result])]
+    if len(outputs) != facts.num_visible or any(y.dtype.kind in "OUSc" for y in outputs):
+        raise TypeError(
+            f"check: reference must return {facts.num_visible} array(s); got {result!r:.200}"
+        )
+    return outputs
+
+
+def against_reference(session: Session, run: Run) -> Result | None:
+    """A finding, or a pass; None if the reference has nothing to say about this case."""
+    case = run.case
+    expected = session.parent.ask((case.inputs, bool(case.label)))
+    if expected is None:
+        return None
+    eps = max(epsilon(array.dtype) for array in (*run.outputs, *expected))
+    slack = session.sensitivity(run, 4 * eps) if eps > 1e-10 else {}
+    for got, want, argument in zip(run.outputs, expected, case.form.facts.outputs, strict=False):
+        if got.shape != want.shape and case.label:
+            return None
+        # 2e-7 leaves room for a parameter that is stored as a float32.
+        share = (4 * eps if eps > 1e-5 else max(128 * eps, 2e-7)) * bool(epsilon(got.dtype))
+        tolerance = share * (magnitude(want) + typical(want))
+        if got.shape == want.shape:
+            tolerance = tolerance + 4 * slack.get(argument.name, 0)
+            want = np.asarray(want.astype(got.dtype) if epsilon(got.dtype) else want)
+            if (
+                case.label
+            ):  # The reference may overflow, or leave its domain, where the op does not.
+                tolerance = np.where(np.isfinite(np.asarray(want, np.float64)), tolerance, np.inf)
+        if problem := difference(argument.name, got, want, tolerance):
+            return failed("value", case.where + problem, _CAUSE, argument.name)
+    return passed("value", f"{sum(y.size for y in run.outputs)} elements agree with the reference")
+
+
+def check_value(session: Session) -> Iterator[Result]:
+    result = against_reference(session, session.runner.forward(session.wide))
+    if result is None:
+        yield not_checked("value", "no reference= was given")
+        return
+    near = session.nearby(session.wide)
+    for case in (near, session.scaled(near, 30)):
+        run = session.runner.attempt(case) if result.status == "passed" else None
+        other = against_reference(session, run) if run else None
+        result = other if other and other.status == "failed" else result
+    yield result

@@ -1,0 +1,111 @@
+"""The command line."""
+
+import argparse
+import importlib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import opbook
+from opbook import _core
+from opbook._build.project import SOURCE_SUFFIXES
+from opbook._check.guess import guess_example
+from opbook._op import op_for
+
+PASSED, FAILED, CANNOT_RUN, INCOMPLETE = range(4)
+
+
+def _ops_in(folder: Path) -> Iterator[opbook.Op]:
+    has_sources = any(path.suffix in SOURCE_SUFFIXES for path in folder.iterdir())
+    if has_sources or (folder / "pyproject.toml").exists():
+        library = opbook.build(folder)
+        yield from (library[name] for name in library)
+    for file in sorted(folder.glob("*.py")):
+        if "CustomOpProp" in file.read_text(errors="replace"):
+            importlib.import_module(file.stem)
+            yield from map(op_for, _core.python_ops(file.stem))
+
+
+def _read_examples(folder: Path, ops: Sequence[opbook.Op]) -> dict[str, list[dict[str, Any]]]:
+    file = folder / "examples.py"
+    examples = runpy.run_path(str(file)).get("EXAMPLES") if file.exists() else {}
+    is_valid = isinstance(examples, dict) and all(
+        isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
+        for calls in examples.values()
+    )
+    if not is_valid:
+        raise ValueError(
+            f"{file} must set EXAMPLES to a dict from each op's name to a list of dicts"
+        )
+    assert isinstance(examples, dict)
+    if unknown := set(examples) - {op.name for op in ops}:
+        raise ValueError(
+            f"{file} has examples of {sorted(unknown)}, but the ops are {[op.name for op in ops]}"
+        )
+    return examples
+
+
+def _check_op(op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, verbose: bool) -> int:
+    guess = None if calls else guess_example(op, np.random.default_rng(0))
+    if not calls and guess is None:
+        print(f"{op.name}: NOT CHECKED. No example could be guessed; give one in examples.py")
+        return INCOMPLETE
+    arrays, keywords = guess or ([], {})
+    seed_keyword = "seed" + "_" * ("seed" in op.__signature__.parameters)
+    for seed in range(seeds):
+        for call in calls or [keywords]:
+            try:
+                report = opbook.check(op, *arrays, **{seed_keyword: seed} | call)
+            except opbook.CheckError as error:
+                print(f"{error.report if verbose else error}\n", flush=True)
+                return FAILED
+    left = ", ".join(r.name for r in report.results if r.status == "not checked")
+    summary = f"{op.name}: passed{' on a guessed example' * (not calls)}"
+    print(
+        f"{report}\n" if verbose else summary + (f" (not checked: {left})" if left else ""),
+        flush=True,
+    )
+    return PASSED
+
+
+def _check(folder: Path, seeds: int, verbose: bool) -> int:
+    sys.path.insert(0, str(folder.absolute()))
+    ops = list(_ops_in(folder))
+    if not ops:
+        raise ValueError(
+            f"{folder} has no op: no C++ source, and no Python file with a CustomOpProp"
+        )
+    examples = _read_examples(folder, ops)
+    statuses = {_check_op(op, examples.get(op.name), seeds, verbose) for op in ops}
+    return FAILED if FAILED in statuses else max(statuses)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="opbook")
+    commands = parser.add_subparsers(dest="command", required=True)
+    check = commands.add_parser(
+        "check",
+        help="build a folder's ops, and check each",
+        epilog="Exit status: 0 all passed; 1 a check failed; 2 the folder could not be built or "
+        "read; 3 nothing failed, but an op had no example.",
+    )
+    check.add_argument("folder", type=Path, help="a project, with example calls in examples.py")
+    check.add_argument("--seeds", type=int, default=1, help="how many seeds to try (default 1)")
+    check.add_argument("-v", "--verbose", action="store_true", help="print each whole report")
+    arguments = parser.parse_args(argv)
+    if not arguments.folder.is_dir():
+        check.error(f"{arguments.folder} is not a folder")
+    if arguments.seeds < 1:
+        check.error(f"--seeds must be at least 1; got {arguments.seeds}")
+    try:
+        return _check(arguments.folder, arguments.seeds, arguments.verbose)
+    except (opbook.BuildError, TypeError, ValueError) as error:
+        print(f"opbook check: {error}", file=sys.stderr)
+    except Exception:  # The folder's own Python failed.
+        traceback.print_exc()
+    return CANNOT_RUN
