@@ -108,6 +108,14 @@ def oracle(session: nox.Session) -> None:
 
 
 @nox.session
+def seeds(session: nox.Session) -> None:
+    """Check every op of the cookbook under 100 seeds, for false alarms. It is slow."""
+    install(session, "notebooks")
+    for notebook in sorted(ROOT.glob("cookbook/*/notebook.md")):
+        session.run("opbook", "check", "--seeds=100", notebook.parent)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Measure speed against peers. Add `-- --save` to update the figures in the docs."""
     install(session, "bench")

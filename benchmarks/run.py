@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib.metadata
 import json
 import os
 import platform
@@ -9,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import calls
+import checkers
 import edit_loop
 import numpy as np
 import pybind11
@@ -24,7 +26,7 @@ def describe_machine() -> str:
     return (
         f"{(models or [platform.machine()])[0]}, {os.cpu_count()} cores, {_core.cpu_isa()}; "
         f"{version.splitlines()[0]}; Python {platform.python_version()}; NumPy {np.__version__}; "
-        f"pybind11 {pybind11.__version__}"
+        f"pybind11 {pybind11.__version__}; PyTorch {importlib.metadata.version('torch')}"
     )
 
 
@@ -35,14 +37,21 @@ def main() -> None:
     machine = describe_machine()
     print(machine)
     results = []
-    for suite in (calls, edit_loop):
+    for suite in (calls, edit_loop, checkers):
         for row in suite.run():
             results.append(dataclasses.asdict(row))
             verdict = "met" if row.target and row.ratio <= row.target else "MISSED"
             target = f"  (target {row.target}x: {verdict})" if row.target else ""
             print(f"{row.work:52}{row.seconds:9.3g} s {row.ratio:6.2f}x {row.peer}{target}")
+    print(f"\n{'fault':44}{'opbook.check':16}opcheck and gradcheck")
+    detection = []
+    for found in checkers.detection():
+        detection.append(found)
+        print(f"{found['fault']:44}{found['opbook']:16}{found['torch']}")
     if save:
-        text = json.dumps({"machine": machine, "results": results}, indent=2)
+        text = json.dumps(
+            {"machine": machine, "results": results, "detection": detection}, indent=2
+        )
         Path(__file__).with_name("results.json").write_text(text + "\n")
 
 

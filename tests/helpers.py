@@ -78,3 +78,15 @@ def python_op(name, forward, backward=None, **prop):
     members = {"create_operator": create_operator, "__module__": "helpers"} | prop
     opbook.register(name)(type("Prop", (opbook.CustomOpProp,), members))
     return opbook.get_op(f"helpers::{name}")
+
+
+def simple_op(value, gradient=None, **prop):
+    """A Python op of one input, from value(x) and gradient(x, dy)."""
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], value(in_data[0]))
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], gradient(in_data[0], out_grad[0]))
+
+    return python_op("simple", forward, gradient and backward, **prop)

@@ -36,7 +36,7 @@ def test_rms_norm(dtype, has_bias):
             pullback(y), opbook.vjp(op, *wide)[1](y.astype(float)), strict=True
         ):
             assert got is expected is None or np.allclose(got.astype(float), expected, eps, eps)
-        if y.size < 100:
+        if y.ndim == 3:
             opbook.check(op, *arrays)
     for shape in [(0, 3), (3, 0)]:
         assert opbook.grad(op)(np.ones(shape), np.ones(shape[-1])).shape == shape

@@ -27,17 +27,6 @@ def assert_close(got, expected, dtype):
     np.testing.assert_allclose(got.astype(float), expected, 4 * eps, 8 * eps, equal_nan=False)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", QUADRATICS)
-def test_gradient_check_of_quadratic(ops, name, dtype):
-    opbook.check(ops[name], normal((3, 5), dtype), reference=quadratic, **PARAMS)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_gradient_check_of_swiglu(ops, dtype):
-    opbook.check(ops["swiglu"], normal((3, 5), dtype), normal((3, 5), dtype, 1), reference=swiglu)
-
-
 @pytest.mark.parametrize("shape", [(), (0, 3), (3, 0), (1,), (37,), (300, 301)])
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", QUADRATICS)

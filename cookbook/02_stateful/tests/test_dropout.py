@@ -17,12 +17,6 @@ def sample(shape, dtype=np.float64):
     return np.random.default_rng(0).uniform(1, 2, shape).astype(dtype)
 
 
-@pytest.mark.parametrize("train", [True, False])
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_gradient_check(op, dtype, train):
-    opbook.check(op, sample((4, 5), dtype), p=0.3, train=train)
-
-
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.9])
 def test_drops_are_independent_with_chance_p(op, p):
     x = sample(200_000)

@@ -19,11 +19,6 @@ def brute_force(points, cloud):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_gradient_check(op, dtype):
-    opbook.check(op, normal((9, 3), dtype), normal((40, 3), dtype, 1), reference=brute_force)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("shape", "count"),
     [((5, 1), 1), ((0, 3), 4), ((3,), 17), ((2, 4, 2), 33), ((3000, 3), 5000), ((200, 9), 700)],

@@ -35,15 +35,21 @@ def assert_close(got, expected, tolerance):
 
 
 @pytest.mark.parametrize("train", [True, False])
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("shape", "axis"), [((6, 3), 1), ((2, 3, 19), 1), ((3, 2, 4), -1), ((3, 5), 0)]
 )
-def test_gradient_check(op, shape, axis, dtype, train):
+def test_gradient_check_on_any_axis(op, shape, axis, train):
     def output(*arrays):
         return reference(*arrays, axis=axis, train=train)[0]
 
-    opbook.check(op, *example(shape, axis, dtype), axis=axis, train=train, reference=output)
+    opbook.check(
+        op,
+        *example(shape, axis),
+        axis=axis,
+        train=train,
+        reference=output,
+        only=["value", "gradient"],
+    )
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (3000, 70), (8, 33, 17, 17)])

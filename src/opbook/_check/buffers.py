@@ -1,6 +1,7 @@
 """What the kernels do to memory: stay inside it, write all of it, and leave inputs alone."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def _compare_poisoned(clean: Run, dirty: Run, poison: int, in_scratch: bool) -> 
                     "unwritten", f"{where}with used scratch memory, {problem}", cause, argument.name
                 )
             bytes_ = [array.reshape(-1).view(np.uint8).reshape(array.size, -1) for array in (a, b)]
-            stale = (
+            stale: Any = (
                 np.flatnonzero((bytes_[0] == poison).all(axis=1) & ~bytes_[1].any(axis=1))
                 if a.shape == b.shape
                 else []
@@ -84,7 +85,10 @@ def _compare_poisoned(clean: Run, dirty: Run, poison: int, in_scratch: bool) -> 
                 )
                 cause = "a loop ends early or skips a case, or the inferred shape is too large"
                 return failed("unwritten", detail, cause, argument.name)
-            cause = "the kernel reads or adds to a result before it writes it. It does not start as zeros"
+            cause = (
+                "the kernel reads or adds to a result before it writes it. It does not "
+                "start as zeros"
+            )
             return failed("unwritten", f"{where}in used memory, {problem}", cause, argument.name)
     return None
 
@@ -105,7 +109,8 @@ def find_changed_input(run: Run) -> Result | None:
                 cause = (
                     "update an aux array only if is_train"
                     if argument.aux
-                    else "other nodes read the same array. Work on a copy; in NumPy, `*=` is in place"
+                    else "other nodes read the same array. Work on a copy; in NumPy, `*=` "
+                    "is in place"
                 )
                 detail = f"{run.case.where}after {call.form.facts.name} ran, {problem}"
                 return failed("inputs", detail, cause, argument.name)

@@ -62,7 +62,7 @@ class Case:
         return True
 
     def cast(self, dtype: np.dtype[Any]) -> "Case | None":
-        """With the floats in another dtype where their declarations allow; None if it is refused."""
+        """With the floats in another dtype where declared possible; None if the op refuses."""
         pairs = list(zip(self.inputs, self.form.facts.inputs, strict=True))
         movable = [x is not None and epsilon(x.dtype) and dtype.name in a.dtypes for x, a in pairs]
         inputs = [

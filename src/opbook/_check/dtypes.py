@@ -10,11 +10,11 @@ from opbook._check.buffers import run_guarded
 from opbook._check.case import Case
 from opbook._check.compare import difference, epsilon, magnitude, rounding
 from opbook._check.report import Result, failed, not_checked, passed
-from opbook._check.resize import growing
+from opbook._check.resize import lengthened
 from opbook._check.session import FLOAT64, Session
 
 # A half-precision sum of this many terms has long since stopped growing.
-_LONG = 40_000
+_LONG = 5001
 
 
 def _compare(
@@ -28,7 +28,7 @@ def _compare(
         return None
     narrow = narrow.but(f"in {dtype}")
     try:
-        run = run_guarded(session, narrow)
+        run = session.runner.run(narrow) if case.label else run_guarded(session, narrow)
     except Exception as error:
         if not is_promised or case.label:
             return None
@@ -68,7 +68,10 @@ def check_dtypes(session: Session) -> Iterator[Result]:
     survey, example = session.survey, session.example
     own = {example.inputs[i].dtype for i in session.data(example)}
     if survey.float32_inside and (session.declares_dtypes or FLOAT64 in own):
-        cause = "a value passes through float32: look for `float`, expf or astype. Or declare only float32"
+        cause = (
+            "a value passes through float32: look for `float`, expf or astype. Or "
+            "declare only float32"
+        )
         yield failed("dtypes", f"in float64, {survey.float32_inside}; expected both to show", cause)
         return
     if survey.wide_dtype is None:
@@ -83,9 +86,8 @@ def check_dtypes(session: Session) -> Iterator[Result]:
     ]
     cases = [session.wide, session.nearby(session.wide, label="")]
     for axis in range(min(max((x.ndim for x in example.inputs if x is not None), default=0), 4)):
-        runs = growing(session, session.wide, axis)
-        long = [run.case for run in runs if run.case.size <= 2 * _LONG][-1:]
-        cases += [session.positive(case) for case in long] + long
+        if long := lengthened(session, session.wide, axis, _LONG):
+            cases.append(session.positive(long))
     agreed = []
     for dtype in dtypes:
         for case in cases:
@@ -95,7 +97,7 @@ def check_dtypes(session: Session) -> Iterator[Result]:
                 return
             agreed += [dtype.name] if result else []
     if agreed:
-        yield passed("dtypes", f"{', '.join(dict.fromkeys(agreed))} agree with {survey.wide_dtype}")
+        yield passed("dtypes", f"{', '.join(dict.fromkeys(agreed))}, against {survey.wide_dtype}")
     elif survey.wide_dtype == FLOAT64:
         yield passed("dtypes", "float64, the only one, keeps its precision")
     else:

@@ -49,7 +49,10 @@ def _cause(got: float, expected: float, verdict: Verdict, case: Case) -> str:
     if verdict.wrong < verdict.checked:
         return "most elements are right, so look at a branch, an index or the end of a loop"
     ratio = got / expected if expected else np.inf
-    return f"a missing term or factor, or an unused incoming gradient: here it is {ratio:.4g} times the truth"
+    return (
+        "a missing term or factor, or an unused incoming gradient: here it is "
+        f"{ratio:.4g} times the truth"
+    )
 
 
 def _finding(check: str, name: str, case: Case, x: Array, grad: Array, verdict: Verdict) -> Result:

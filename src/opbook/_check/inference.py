@@ -29,7 +29,10 @@ def check_inference(session: Session) -> Iterator[Result]:
             asked = (
                 f"without the shape of {', '.join(names[i] for i in hidden)}, " if hidden else ""
             )
-            cause = "FInferShape computes with a size that is still unknown, or is wrong in one direction"
+            cause = (
+                "FInferShape computes with a size that is still unknown, or is wrong in "
+                "one direction"
+            )
             yield failed("inference", f"{asked}inference contradicts the run: {error}", cause)
             return
     yield passed("inference", "agrees with the kernels, which use only what was declared")

@@ -29,7 +29,8 @@ class Region(NamedTuple):
         if not -_GUARD <= offset < self.nbytes + _GUARD:
             return None
         unit = "byte" if self.name == SCRATCH else "element"
-        return f"{unit} {offset // self.itemsize} of {self.name}, which has {self.nbytes // self.itemsize}"
+        count = self.nbytes // self.itemsize
+        return f"{unit} {offset // self.itemsize} of {self.name}, which has {count}"
 
 
 class Memory:
@@ -70,5 +71,4 @@ class GuardedMemory(Memory):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
         first = _GUARD + (room - nbytes if self._at_end else 0)
         self.regions.append(Region(name, base + first, nbytes, itemsize))
-        # An empty slice would point at the start of the mapping, which is a guard just the same.
-        return pages[first : first + nbytes]
+        return np.ndarray(nbytes, np.uint8, pages.data, first)  # An empty slice would move.

@@ -1,5 +1,6 @@
 """A few lines of Python that run one failed check again. Users' text goes in only as literals."""
 
+import hashlib
 import keyword
 import math
 from pathlib import Path
@@ -44,8 +45,6 @@ def _array(array: Array) -> str:
         np.save(folder / "input.npy", raw)
 
     try:
-        import hashlib
-
         key = cache.digest([hashlib.sha256(raw.tobytes()).hexdigest(), str(raw.shape)])
         return f"np.load({str(cache.entry('examples', key, save) / 'input.npy')!r}).view({dtype})"
     except OSError:

@@ -14,7 +14,9 @@ from opbook._check.session import Session
 from opbook._types import ADD, NULL, REQ_NAMES, WRITE, Spec
 
 _CAUSES = {
-    "add": "the op says that it handles req, so it must add to the array, with each output's own req",
+    "add": (
+        "the op says that it handles req, so it must add to the array, with each output's own req"
+    ),
     "null": "an output that is not wanted must be left alone, and the others must not suffer",
     "inplace": "the kernel reads an input after it has written over it. Remove that FInplaceOption",
 }

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from opbook._check.case import Case
-from opbook._check.runner import Run
 from opbook._check.session import Session
 from opbook._types import Array, Spec
 
@@ -17,7 +16,7 @@ Axes = frozenset[tuple[int, int]]  # pairs of an input and one of its axes
 # The last is past the size at which a loop with the usual grain goes to several threads.
 _LARGE = (1_100, 9_000, 70_001)
 _MAX_ELEMENTS = 2**21
-_MAX_SECONDS = 0.5
+_MAX_SECONDS = 4
 
 
 class Resized(NamedTuple):
@@ -142,29 +141,30 @@ def large_sizes(case: Case, group: Axes) -> list[int]:
 
 def is_too_slow(started: float) -> bool:
     """True if the next size, eight times this, would take too long were the op quadratic."""
-    return 64 * (time.perf_counter() - started) > 8 * _MAX_SECONDS
+    return 64 * (time.process_time() - started) > _MAX_SECONDS
 
 
-def growing(session: Session, case: Case, axis: int) -> Iterator[Run]:
-    """Runs with one axis of the first input ever longer, for as long as they are quick."""
-    first = next(
-        (i for i, x in enumerate(case.inputs) if x is not None and x.ndim and x.size), None
-    )
+def lengthened(session: Session, case: Case, axis: int, limit: int | None = None) -> Case | None:
+    """With one axis of the first input long: at most ``limit``, and short enough to stay quick."""
+    shaped = (i for i, x in enumerate(case.inputs) if x is not None and x.ndim and x.size)
+    first = next(shaped, None)
     if first is None or not -case.inputs[first].ndim < axis < case.inputs[first].ndim:
-        return
+        return None
     lead = (first, axis % case.inputs[first].ndim)
     group = next((group for group in axis_groups(case) if lead in group), frozenset([lead]))
     # In a square input, a long axis needs the other to stay short.
-    lengthened = frozenset(pair for pair in group if pair[0] != first or pair == lead)
-    for size in large_sizes(case, lengthened):
-        started = time.perf_counter()
+    group = frozenset(pair for pair in group if pair[0] != first or pair == lead)
+    sizes = large_sizes(case, group)
+    if limit:
+        longest = min(limit, size_for(case, group, 4 * _LARGE[-1]))
+        sizes = [longest // 64 + 1, longest // 8 + 1, longest]
+    found = None
+    for size in sizes:
+        started = time.process_time()
         cases = (
-            session.nearby(made.case, 0.02, "")
-            for made in resized(session, case, lengthened, size, lead)
+            session.nearby(m.case, 0.02, "") for m in resized(session, case, group, size, lead)
         )
-        run = next(filter(None, map(session.runner.attempt, cases)), None)
-        is_last = is_too_slow(started)
-        if run:
-            yield run
-        if is_last:
-            return
+        found = next(filter(session.runner.attempt, cases), found)
+        if is_too_slow(started):
+            break
+    return found

@@ -60,7 +60,7 @@ class Session:
         return case.but(label, inputs=inputs)
 
     def nearby(self, case: Case, amount: float = 0.3, label: str = "with other values") -> Case:
-        """Each value moves toward zero, which keeps most domains; zeros become small and positive."""
+        """Each value moves toward zero, which keeps most domains. All zeros become positive."""
 
         def move(x: Array) -> Array:
             shares = amount * self.rng.random(x.shape)
@@ -131,7 +131,10 @@ def _float32_inside(session: Session, case: Case) -> str:
             lost = is_clear & (np.abs(fine - middle) > 0.1 * np.abs(middle))
             if lost.sum() > 0.5 * is_clear.sum():
                 source = "the incoming gradient" if which is None else case.name(which)
-                return f"{name} follows a change of 1 part in 10^4 in {source}, but not one of 1 in 10^10"
+                return (
+                    f"{name} follows a change of 1 part in 10^4 in {source}, but not one "
+                    "of 1 in 10^10"
+                )
     return ""
 
 

@@ -85,7 +85,7 @@ def _try_axis(
     rows: dict[int, tuple[str, str | None]] = {}
     large = large_sizes(case, group)
     for size in (*_SMALL, *large):
-        error, started = None, time.perf_counter()
+        error, started = None, time.process_time()
         for made in resized(session, case, group, size):
             try:
                 run = run_guarded(session, made.case)
@@ -116,7 +116,10 @@ def _try_axis(
     if is_sound and len(agreeing) >= 3 and max(agreeing) >= 37:
         for where, problem in rows.values():
             if problem:
-                cause = "at other sizes each row gave the same result, so this size takes a path that is wrong"
+                cause = (
+                    "at other sizes each row gave the same result, so this size takes a "
+                    "path that is wrong"
+                )
                 return failed("sizes", where + problem, cause)
     return None
 

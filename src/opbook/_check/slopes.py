@@ -9,6 +9,7 @@ random directions, and a direction that disagrees is halved until one element is
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from opbook._check.compare import magnitude, typical
 from opbook._types import Array
 
 # Steps to try, as multiples of the usual one: smaller near a kink, larger where rounding dominates.
-_LADDER = (1, 1 / 8, 1 / 100, 6)
+_LADDER = (6, 0.7, 1 / 50, 40)
 _OFFSETS = (-1, -0.5, 0.5, 1)
 
 Function = Callable[[Array], Sequence[Array] | None]  # None where the op refuses
@@ -43,7 +44,7 @@ class Prober:
     ) -> None:
         self._f, self._x, self._eps, self._rng = f, x, eps, rng
         self._shapes = [y.shape for y in outputs]
-        self._rtol = 1e-5 if eps < 1e-10 else 1e-3 if eps < 1e-5 else 0.05
+        self._rtol = 1e-5 if eps < 1e-10 else 4e-4 if eps < 1e-5 else 0.05
         self._step = eps ** (1 / 3) * np.maximum(magnitude(x), 0.1 * typical(x) or 1).ravel()
         self.blocks = self._count_blocks(outputs)
         self.width = x.size // self.blocks
@@ -85,7 +86,7 @@ class Prober:
 
     def _is_local(self, outputs: Sequence[Array], count: int, chosen: Array) -> bool:
         move = (
-            6
+            _LADDER[0]
             * self._step.reshape(count, -1)
             * chosen[:, None]
             * self._rng.uniform(-1, 1, (count, self._x.size // count))
@@ -100,7 +101,7 @@ class Prober:
         )
 
     def _measure(self, columns: Array, move: Array) -> tuple[Array, Array, Array, Array]:
-        """For each block: the change that was seen, that which was promised, noise and roughness."""
+        """For each block: the change seen, the change promised, noise and roughness."""
         seen, promised = [], []
         touched = np.zeros(self._base.shape, bool)
         centre, grad = self._centre[:, columns], self._grad[:, columns]
@@ -136,7 +137,7 @@ class Prober:
     def judge(
         self, columns: Array, direction: Array, among: Array | None = None
     ) -> tuple[Array, Array, Array]:
-        """For each block: whether it agrees, whether it surely does not, and the true derivative."""
+        """For each block: whether it agrees, whether it surely does not, and the true slope."""
         agrees, disagrees = np.zeros((2, self.blocks), bool)
         undecided = np.ones(self.blocks, bool) if among is None else among.copy()
         truth = np.zeros(self.blocks)
@@ -153,7 +154,7 @@ class Prober:
                 # Among many elements, one that is wrong shows as a share of one, not of their sum.
                 error = noise + roughness + self._rtol * size / math.sqrt(len(columns))
                 is_close = (np.abs(seen - promised) <= error) & ~is_broken
-                is_sharp = (noise + roughness <= max(0.005, self._rtol) * size) | (size == 0)
+                is_sharp = (noise + roughness <= max(0.002, self._rtol) * size) | (size == 0)
                 is_smooth = roughness <= 0.02 * np.abs(seen) + 4 * noise
                 return (
                     is_close & is_sharp,
@@ -167,6 +168,8 @@ class Prober:
             if (bad & undecided).any():
                 good_again, bad_again, again, error_again = compare(0.37)
                 sure = undecided & bad & bad_again & (np.abs(seen - again) <= error + error_again)
+                # A step that is small enough is rounded away inside any op.
+                sure &= (seen != 0) | (factor == _LADDER[0])
                 agrees |= good_again & undecided
                 truth = np.where(sure & ~disagrees, seen / np.where(length, length, 1), truth)
                 disagrees |= sure
@@ -190,13 +193,20 @@ class Prober:
         columns = np.arange(self.width)
         if self.width > max_columns:
             sizes = np.abs(self._centre).max(axis=0)
-            telling = [self.width - 1, 0, np.argmax(sizes), np.argmax(self.is_broken.any(axis=0))]
+            telling: list[Any] = [
+                self.width - 1,
+                0,
+                np.argmax(sizes),
+                np.argmax(self.is_broken.any(axis=0)),
+            ]
             columns = np.unique(
                 [*telling, *self._rng.choice(self.width, max_columns)][:max_columns]
             )
         for column in columns:
             self._probe_column(int(column), verdict, counts_nan)
-        rest = np.setdiff1d(np.flatnonzero(~self.is_broken.any(axis=0)), columns)
+        is_left = np.array(~self.is_broken.any(axis=0))
+        is_left[columns] = False
+        rest = np.flatnonzero(is_left)
         # Groups small enough for one element to stand out of the rounding, as the budget allows.
         groups = min(max(max_columns // 4, 1), len(rest) // 16 + 1) if self._eps > 1e-10 else 1
         for group in np.array_split(rest, groups) if len(rest) else []:
@@ -208,6 +218,8 @@ class Prober:
         direction = self._rng.uniform(0.5, 1, (self.blocks, self.width)) * self._rng.choice(
             [-1, 1], self.width
         )
+        # In float32, an element that moves less than the others is lost in their rounding.
+        direction *= self._step.mean() / self._step if self._eps > 1e-10 else 1
         agrees, disagrees, _ = self.judge(columns, direction[:, columns])
         verdict.covered += int(agrees.sum()) * len(columns)
         if not disagrees.any():

@@ -7,7 +7,7 @@ from opbook._check.case import Case
 from opbook._check.compare import first_difference
 from opbook._check.isolate import in_fresh_copy
 from opbook._check.report import Result, failed, not_checked, passed
-from opbook._check.resize import growing
+from opbook._check.resize import lengthened
 from opbook._check.session import Session
 from opbook._types import Array
 
@@ -84,9 +84,7 @@ def check_state(session: Session) -> Iterator[Result]:
 
 def check_repeatable(session: Session) -> Iterator[Result]:
     runner = session.runner
-    large = [
-        run.case for axis in (0, -1) for run in list(growing(session, session.wide, axis))[-1:]
-    ]
+    large = [case for axis in (0, -1) if (case := lengthened(session, session.wide, axis))]
     for case in [session.example, *large]:
         _core.set_num_threads(1)
         alone = runner.run(case).results()
@@ -99,7 +97,8 @@ def check_repeatable(session: Session) -> Iterator[Result]:
                 cause = (
                     "threads race, or add to one place in no fixed order"
                     if threads > 1
-                    else "the op reads a clock, a generator of its own, or something that an earlier "
+                    else "the op reads a clock, a generator of its own, or something that "
+                    "an earlier "
                     "call left. Take random numbers from the call's key"
                 )
                 detail = f"{case.where}run again with one key on {threads} thread(s), {found[1]}"

@@ -38,7 +38,10 @@ def from_death(check: str, death: Death, timeout: float) -> Result:
     )
     if miss := next(filter(None, misses), None):
         verb = {1: "wrote", 0: "read"}.get(death.was_write, "touched")
-        cause = "a loop runs one step too far or assumes a multiple of some width, or the inferred shape is too small"
+        cause = (
+            "a loop runs one step too far or assumes a multiple of some width, or the "
+            "inferred shape is too small"
+        )
         return failed(
             "bounds" if check == "runs" else check, f"{where}{kernel} {verb} {miss}", cause
         )
@@ -55,7 +58,10 @@ def from_error(check: str, error: Exception) -> Result:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if "/opbook/_" not in f.filename]
     place = f", in {frames[0].name} at line {frames[0].lineno}" if frames else ""
     if check == "runs" and any(words in str(error) for words in _DECLARATIONS):
-        cause = "the kernel disagrees with what the op declares: its shapes, its dtypes, or what backward needs"
+        cause = (
+            "the kernel disagrees with what the op declares: its shapes, its dtypes, or "
+            "what backward needs"
+        )
         return failed("inference", f"{type(error).__name__}{place}: {error}", cause)
     return failed(
         check,
