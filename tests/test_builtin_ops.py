@@ -85,7 +85,7 @@ def test_transpose_and_reshape(data, shape):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: 2 * x + 1 - x / 4,
+        lambda x: 2 * x + 1 - x / x.size,
         lambda x: (3 - x) * np.float32(0.5) - 1,
         lambda x: 1 / x + x**2 + x**-1.5,
         lambda x: np.arange(3.0) - abs(-x) / np.arange(1.0, 4.0),

@@ -105,6 +105,17 @@ def test_labels_and_losses(is_loss, label_type):
     assert found["sizes"] == "passed"
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_one_link_between_otherwise_separate_elements(seed):
+    def link(x, source, target):
+        y = x.copy()
+        y[target] += 3 * x[source]
+        return y
+
+    op = simple_op(lambda x: link(x, 40, 7), lambda x, dy: link(dy, 7, 40))
+    assert statuses(op, normal(50), only="gradient", seed=seed)["gradient of data"] == "passed"
+
+
 def test_fixed_shapes():
     def infer_shape(self, shapes):
         assert shapes[0] == [4, 6]

@@ -51,6 +51,13 @@ def test_parameters_are_typed_by_annotation_or_default():
             op(X, **params)
 
 
+def test_a_whole_default_with_no_annotation_allows_any_number():
+    op = python_op("loose", copy, __init__=lambda self, k=1: setattr(self, "k", k))
+    assert repr([op.attrs(k=k).parsed.k for k in (2, 2.5, "3", "0.5")]) == "[2, 2.5, 3, 0.5]"
+    with raises(TypeError, "loose: parameter 'k' must be a number; got 'x'"):
+        op(X, k="x")
+
+
 def test_mistakes_in_registration():
     def bad_type(self, table: dict): ...
     def bad_default(self, p: Annotated[int, Field(lower=1)] = 0): ...

@@ -151,7 +151,7 @@ def test_mistakes_in_fgradient(faulty, at, error, text):
 
 
 @pytest.mark.parametrize(
-    "convert", [np.asarray, float, bool, np.exp, lambda x: np.ones(3).__iadd__(x)]
+    "convert", [np.asarray, float, bool, np.exp, np.sum, lambda x: np.ones(3).__iadd__(x)]
 )
 def test_a_traced_value_cannot_become_an_array(convert):
     with pytest.raises(TypeError):

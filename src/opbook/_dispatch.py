@@ -45,7 +45,7 @@ def _dispatch(
     symbols = [value for value in inputs if isinstance(value, symbol.Symbol)]
     if not symbols and (name is None or any(value is not None for value in inputs)):
         return _call_on_arrays(form, inputs, out, req, options)
-    if out is not None or (req is not None and req != "write"):
+    if out is not None or not (req is None or (isinstance(req, str) and req == "write")):
         raise TypeError(
             f"{form.facts.name}: out and req cannot be given in a call on symbols, which makes a "
             "new value. To accumulate gradients, use bind(grad_req='add')"

@@ -102,6 +102,8 @@ def load(path: str | os.PathLike[str], *, name: str | None = None) -> Library:
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load: path must be a string or a path; got {type(path).__name__}")
+    if "\0" in os.fspath(path):
+        raise ValueError(f"load: path must not hold a NUL; got {path!r}")
     check_name("load", name)
     file = Path(path).absolute()
     return load_in_place(_private_copy(file), name or "", file)
@@ -114,7 +116,7 @@ def get_op(name: str) -> Op:
     """
     if not isinstance(name, str):
         raise TypeError(f"get_op: name must be a string; got {type(name).__name__}")
-    return op_for(_core.find_op(name))
+    return op_for(_core.find_op(name.encode(errors="replace").decode()))
 
 
 def export_ops(module: ModuleType) -> None:

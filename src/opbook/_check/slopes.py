@@ -46,8 +46,12 @@ class Prober:
         self._shapes = [y.shape for y in outputs]
         self._rtol = 1e-5 if eps < 1e-10 else 4e-4 if eps < 1e-5 else 0.05
         self._step = eps ** (1 / 3) * np.maximum(magnitude(x), 0.1 * typical(x) or 1).ravel()
-        self.blocks = self._count_blocks(outputs)
-        self.width = x.size // self.blocks
+        self._arrays = outputs, weights, grad
+        self._cut(self._count_blocks(outputs))
+
+    def _cut(self, blocks: int) -> None:
+        x, (outputs, weights, grad) = self._x, self._arrays
+        self.blocks, self.width = blocks, x.size // blocks
         self._step = self._step.reshape(self.blocks, -1)
         self._centre = np.asarray(x, np.float64).reshape(self.blocks, -1)
         self._base, self._weights = self._table(outputs), self._table(weights)
@@ -81,7 +85,7 @@ class Prober:
         return 1
 
     def _halves(self, count: int) -> list[Array]:
-        masks = [self._rng.random(count) < 0.5 for _ in range(3)]
+        masks = [self._rng.permutation(count) % 2 == 0 for _ in range(3)]
         return [*masks, *(~mask for mask in masks)]
 
     def _is_local(self, outputs: Sequence[Array], count: int, chosen: Array) -> bool:
@@ -152,7 +156,8 @@ class Prober:
                 seen, promised, noise, roughness = self._measure(columns, shrink * move)
                 size = np.maximum(np.abs(seen), np.abs(promised)) + shrink * length * self._usual
                 # Among many elements, one that is wrong shows as a share of one, not of their sum.
-                error = noise + roughness + self._rtol * size / math.sqrt(len(columns))
+                size /= math.sqrt(len(columns))
+                error = noise + roughness + self._rtol * size
                 is_close = (np.abs(seen - promised) <= error) & ~is_broken
                 is_sharp = (noise + roughness <= max(0.002, self._rtol) * size) | (size == 0)
                 is_smooth = roughness <= 0.02 * np.abs(seen) + 4 * noise
@@ -189,6 +194,21 @@ class Prober:
             verdict.first = min(found, verdict.first or found)
 
     def survey(self, max_columns: int, counts_nan: bool) -> Verdict:
+        verdict = self._survey(max_columns, counts_nan)
+        if verdict.first and self.blocks > 1 and not self._is_wrong_alone(verdict.first[0]):
+            self._cut(1)  # The random halves missed a link between two blocks.
+            return self._survey(max_columns, counts_nan)
+        return verdict
+
+    def _is_wrong_alone(self, flat: int) -> bool:
+        chosen = np.arange(self.blocks) == flat // self.width
+        if not self._is_local(self._arrays[0], self.blocks, chosen):
+            return False
+        return bool(
+            self.judge(np.array([flat % self.width]), chosen[:, None] * 1.0, chosen)[1].any()
+        )
+
+    def _survey(self, max_columns: int, counts_nan: bool) -> Verdict:
         verdict = Verdict()
         columns = np.arange(self.width)
         if self.width > max_columns:

@@ -1,5 +1,6 @@
 """A Python op's typed parameters, read from the signature of its constructor."""
 
+import contextlib
 import inspect
 import sys
 import types
@@ -39,12 +40,24 @@ class Declaration:
     upper: float | None = None
     choices: tuple[str, ...] = ()
     ndim: int = -1
+    is_number: bool = False  # `scale=1` says a number, but not that it is whole
+
+    def finish(self, op: str, value: Any) -> Any:
+        """What the constructor gets for a value that the runtime has accepted."""
+        if not self.is_number:
+            return value
+        for kind in (int, float) if isinstance(value, str) else ():
+            with contextlib.suppress(ValueError):
+                return kind(value)
+        if type(value) not in (int, float):
+            raise TypeError(f"{op}: parameter {self.name!r} must be a number; got {value!r:.80}")
+        return value
 
 
 def _type_of_default(default: Any) -> Any:
     if isinstance(default, tuple | list) and default:
         return tuple[int, ...] if all(type(item) is int for item in default) else tuple[float, ...]
-    return type(default) if type(default) in _TYPES else Any
+    return type(default) if type(default) in (bool, float, str) else Any
 
 
 def _read_annotation(annotation: Any, declared: Declaration) -> bool:
@@ -92,6 +105,7 @@ def read_params(op: str, prop_class: type) -> list[Declaration]:
         annotation = parameter.annotation
         if annotation is parameter.empty:
             annotation = _type_of_default(declared.default)
+            declared.is_number = type(declared.default) is int
         elif isinstance(annotation, str):
             holder = types.SimpleNamespace(__annotations__={"it": annotation})
             annotation = typing.get_type_hints(holder, namespace, include_extras=True)["it"]

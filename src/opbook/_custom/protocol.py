@@ -94,9 +94,9 @@ class CustomOp:
 class CustomOpProp:
     """The description of a Python op. Its constructor's arguments are the op's parameters.
 
-    A parameter's type is its annotation, or else that of its default. Calls with equal parameters
-    may share one object. With ``need_top_grad=False`` the op is a loss, whose backward ignores the
-    incoming gradient.
+    A parameter's type is its annotation, or else that of its default, where a whole number allows
+    any number. Calls with equal parameters may share one object. With ``need_top_grad=False`` the
+    op is a loss, whose backward ignores the incoming gradient.
     """
 
     __module__ = "opbook"

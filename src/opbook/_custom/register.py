@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from opbook import _core
 from opbook._custom import inference, kernels
 from opbook._custom.kernels import Parsed
-from opbook._custom.params import read_params
+from opbook._custom.params import Declaration, read_params
 from opbook._custom.protocol import CustomOpProp
 
 PropClass = TypeVar("PropClass", bound=type[CustomOpProp])
@@ -76,10 +76,13 @@ def _backward_needs(parsed: Parsed, num_inputs: int) -> list[int]:
     return list(needs)
 
 
-def _attributes(name: str, prop_class: type[CustomOpProp], params: list[str]) -> dict[str, Any]:
+def _attributes(
+    name: str, prop_class: type[CustomOpProp], params: list[Declaration]
+) -> dict[str, Any]:
     def parse(values: list[Any]) -> Parsed:
+        given = {p.name: p.finish(name, value) for p, value in zip(params, values, strict=True)}
         try:
-            prop = prop_class(**dict(zip(params, values, strict=True)))
+            prop = prop_class(**given)
         except Exception as error:
             error.add_note(f"In the constructor of op {name!r}.")
             raise
@@ -129,7 +132,7 @@ def register(name: str) -> Callable[[PropClass], PropClass]:
             )
         has_own_constructor = prop_class.__init__ is not CustomOpProp.__init__
         params = read_params(name, prop_class) if has_own_constructor else []
-        attributes = _attributes(name, prop_class, [param.name for param in params])
+        attributes = _attributes(name, prop_class, params)
         doc = inspect.cleandoc(prop_class.__doc__ or "")
         _core.define_op(prop_class.__module__, name, doc, params, attributes)
         return prop_class

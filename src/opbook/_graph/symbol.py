@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 import os
 from collections import defaultdict
@@ -93,6 +94,11 @@ class Symbol:
         """The length of :attr:`shape`."""
         return None if self.shape is None else len(self.shape)
 
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or None if a size is unknown."""
+        return None if self.shape is None or -1 in self.shape else math.prod(self.shape)
+
     def list_arguments(self) -> list[str]:
         """The names of the variables, in order, less the aux arrays."""
         return Graph(self._heads()).arguments
@@ -152,7 +158,7 @@ class Symbol:
             "it. Use ops, or opbook.ops, in place of NumPy's functions"
         )
 
-    __bool__ = __float__ = __int__ = __array__
+    __bool__ = __float__ = __int__ = __array_function__ = __array__
 
     def __add__(self, other: Any) -> Any:
         return (
