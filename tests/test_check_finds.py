@@ -49,7 +49,7 @@ def assert_found(found, check, text):
 )
 def test_in_cxx(bug, check, text):
     square = opbook.build(NATIVE / "planted.cc", flags=STRICT).square
-    options = {"timeout": 1} if bug == "hangs" else {} if check == "runs" else {"only": check}
+    options = {"timeout": 3} if bug == "hangs" else {} if check == "runs" else {"only": check}
     assert_found(findings(square, X, bug=bug, **options), check, text)
 
 

@@ -1,5 +1,6 @@
 """What every check is given, and what is found out about the op before any of them starts."""
 
+import dataclasses
 import random
 from dataclasses import dataclass, field
 from typing import Any
@@ -70,7 +71,7 @@ class Session:
 
     def scaled(self, case: Case, largest: float) -> Case:
         return self._mapped(
-            case,
+            dataclasses.replace(case, label=""),
             f"with values up to {largest:g}",
             lambda x: x * (largest / (magnitude(x).max() or 1)),
         )

@@ -1,6 +1,7 @@
 """Runs each check in a process of its own, and turns an error, a crash or a hang into a finding."""
 
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -89,7 +90,8 @@ class Supervisor:
             self.reference, self.example, self.example.inputs
         )
         try:
-            outputs = call_reference(self.reference, self.example, inputs)
+            with warnings.catch_warnings(action="ignore"):
+                outputs = call_reference(self.reference, self.example, inputs)
         except Exception:
             return None  # It need not cope with what the checker thought up.
         # One that returns what it did for the example may have been written for that alone.
