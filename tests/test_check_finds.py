@@ -131,8 +131,8 @@ def test_one_element_one_percent_off(kind, shape, flat, dtype):
         ),
         (np.square, lambda x, dy: dy * np.float32(2 * x), "dtypes", "data_grad follows"),
         (
-            lambda x: np.cumsum(x, 0),
-            lambda x, dy: np.cumsum(dy[::-1], 0)[::-1],
+            lambda x: np.cumsum(x, 1),
+            lambda x, dy: np.cumsum(dy[:, ::-1], 1)[:, ::-1],
             "dtypes",
             "in float16",
         ),

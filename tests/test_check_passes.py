@@ -116,6 +116,18 @@ def test_one_link_between_otherwise_separate_elements(seed):
     assert statuses(op, normal(50), only="gradient", seed=seed)["gradient of data"] == "passed"
 
 
+def test_an_op_is_not_held_to_a_half_type_that_it_never_promised():
+    def centre(x):
+        return x - x.sum(axis=0) / max(len(x), 1)  # In float16, NumPy keeps this sum in float16.
+
+    assert (
+        statuses(simple_op(centre, lambda x, dy: centre(dy)), np.float32(300 * X))["dtypes"]
+        == "passed"
+    )
+    with pytest.raises(opbook.CheckError, match="kept in float16"):
+        opbook.check(simple_op(centre, dtypes=["float16", "float32"]), np.float32(X), only="dtypes")
+
+
 def test_fixed_shapes():
     def infer_shape(self, shapes):
         assert shapes[0] == [4, 6]

@@ -36,7 +36,7 @@ class RandomStream {
     return radius * std::cos(6.2831853f * Uniform(2 * index + 1));
   }
 
-  // out[i] = Uniform(first + i), about four times as fast, because one round gives four numbers.
+  // out[i] = Uniform(first + i), for less work, because each block holds four numbers.
   OPBOOK_INLINE void FillUniform(int64_t first, int64_t count, float* out) const {
     for (; count > 0 && (first & 3); --count) *out++ = Uniform(first++);
     const RandomStream self = *this;

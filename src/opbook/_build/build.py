@@ -53,12 +53,16 @@ def build(
         ``pyproject.toml`` lists, or else for its own sources, less ``bindings.cc``.
     name
         The library's name. The default is the folder's name or the first file's stem.
-    include_dirs, library_dirs
-        Where outside headers and libraries are.
+    include_dirs
+        Where outside headers are.
+    library_dirs
+        Where outside libraries are, when linking and when loading.
     libraries
         Outside libraries to link, by name (``"openblas"``) or by path.
-    flags, link_flags
-        More options for the compiler, one word in each item. ``flags`` reach the linker too.
+    flags
+        More options for the compiler and the linker, one word in each item.
+    link_flags
+        More options for the linker alone.
     verbose
         Print each command that is run.
     """

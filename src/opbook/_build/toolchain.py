@@ -45,7 +45,7 @@ class Toolchain:
             return ["-shared"]
         # A sanitizer's runtime is left for the program to bring.
         sanitized = any(flag.startswith("-fsanitize") for flag in flags)
-        # gold links in a third of the time, and comes with the default linker where it exists.
+        # gold links faster than the default linker, with which it usually comes.
         gold = ["-fuse-ld=gold"] if self.is_gcc and shutil.which("ld.gold") else []
         return ["-shared", *gold, *([] if sanitized else ["-Wl,--no-undefined"])]
 

@@ -64,6 +64,12 @@ def _compare(
     return passed("dtypes", "")
 
 
+def _gentle_cases(session: Session) -> list[Case]:
+    """What plain NumPy code gets right in float16: modest values, summed along the last axis."""
+    long = lengthened(session, session.scaled(session.wide, 2), -1, _LONG)
+    return [session.positive(long)] if long else []
+
+
 def check_dtypes(session: Session) -> Iterator[Result]:
     survey, example = session.survey, session.example
     own = {example.inputs[i].dtype for i in session.data(example)}
@@ -90,8 +96,9 @@ def check_dtypes(session: Session) -> Iterator[Result]:
             cases.append(session.positive(long))
     agreed = []
     for dtype in dtypes:
-        for case in cases:
-            result = _compare(session, case, dtype, session.declares_dtypes or dtype in own)
+        is_promised = session.declares_dtypes or dtype in own
+        for case in cases if is_promised or dtype.itemsize > 2 else _gentle_cases(session):
+            result = _compare(session, case, dtype, is_promised)
             if result and result.status == "failed":
                 yield result
                 return
