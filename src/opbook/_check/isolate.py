@@ -4,6 +4,8 @@ It is a fork, not a new interpreter, because an op that was defined in a noteboo
 else. Each check gets its own, so none sees what another left in the op's globals.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import faulthandler
@@ -18,12 +20,14 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from opbook import _core
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _BOARD_BYTES = 1 << 16
 
@@ -94,6 +98,12 @@ def _be_child(
         os._exit(1)
 
 
+def _pipe() -> tuple[Connection, Connection]:
+    from multiprocessing.connection import Pipe  # Imported here to keep `import opbook` quick.
+
+    return Pipe()
+
+
 def _fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About other threads; the clock covers a deadlock.
@@ -104,7 +114,7 @@ def isolated(
     work: Callable[[Parent], Iterable[Any]], answer: Callable[[Any], Any], timeout: float
 ) -> Iterator[Any]:
     """Yield what ``work`` yields in a child, and then a Death if it did not finish."""
-    ours, theirs = Pipe()
+    ours, theirs = _pipe()
     fault_reader, fault_writer = os.pipe()
     with mmap.mmap(-1, _BOARD_BYTES) as board, ours, open(fault_reader, "rb", 0) as faults:
         link = Parent(theirs, board)
@@ -148,7 +158,7 @@ def isolated(
 
 def in_fresh_copy(function: Callable[[], Any]) -> Any:
     """Call a function in a copy of this child, which it thus cannot change. None if that fails."""
-    ours, theirs = Pipe()
+    ours, theirs = _pipe()
     copy = _fork()
     if copy == 0:
         try:
