@@ -10,6 +10,7 @@ import numpy as np
 
 from opbook._build import cache
 from opbook._check.case import Case
+from opbook._signature import HAS_DEFAULT
 from opbook._types import Array
 
 _MAX_INLINE = 64
@@ -65,7 +66,9 @@ def reproduce(example: Case, options: dict[str, Any], has_reference: bool) -> st
         lines += [] if x is None else [f"{name} = {_array(x)}"]
         arguments.append("None" if x is None else name)
     params = example.form.params()
-    defaults = {param.keyword: param.default for param in facts.op.params if param.flags & 2}
+    defaults = {
+        param.keyword: param.default for param in facts.op.params if param.flags & HAS_DEFAULT
+    }
     settings = {
         k: v for k, v in params.items() if k not in defaults or repr(v) != repr(defaults[k])
     }
