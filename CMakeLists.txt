@@ -25,9 +25,13 @@ target_link_libraries(runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_library(opbook SHARED src/runtime/c_api.cc)
 target_link_libraries(opbook PRIVATE runtime)
 
+file(GLOB simulator_sources CONFIGURE_DEPENDS src/sim/*.cc)
+add_library(simulator OBJECT ${simulator_sources})
+target_include_directories(simulator PRIVATE include src)
+
 file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cc)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
-target_link_libraries(_core PRIVATE runtime Python::NumPy)
+target_link_libraries(_core PRIVATE runtime simulator Python::NumPy)
 target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/stl.h>)
 
 # The built-in ops are an op library like any other.
@@ -45,3 +49,5 @@ _opbook_add_tuned_builds(ops ops_settings opbook/lib ${op_sources})
 install(TARGETS _core LIBRARY DESTINATION opbook)
 install(TARGETS opbook ops LIBRARY DESTINATION opbook/lib RUNTIME DESTINATION opbook/lib)
 install(DIRECTORY include cmake src/support DESTINATION opbook)
+# Their builds for a device are made on first use.
+install(DIRECTORY src/ops/ DESTINATION opbook/lib/ops)

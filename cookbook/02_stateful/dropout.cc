@@ -21,7 +21,7 @@ void ApplyMask(const ForwardCall& call, const TBlob& from, const TBlob& to) {
     const ComputeType<T> scale = p < 1 ? 1 / (1 - p) : 0;
     const T* x = from.dptr<T>();
     T* y = to.dptr<T>();
-    call.ctx.ForEach(from.Size(), [=](int64_t i) { y[i] = x[i] * (mask[i] * scale); });
+    call.ctx.ForEach(from.Size(), OPBOOK_LAMBDA(int64_t i) { y[i] = x[i] * (mask[i] * scale); });
   });
 }
 
@@ -31,9 +31,9 @@ void Forward(const ForwardCall& call) {
   if (call.ctx.is_train()) {
     const RandomStream random = call.ctx.Random();
     const float p = call.params<DropoutParam>().p;
-    call.ctx.ForEach(count, [=](int64_t i) { mask[i] = random.Uniform(i) >= p; });
+    call.ctx.ForEach(count, OPBOOK_LAMBDA(int64_t i) { mask[i] = random.Uniform(i) >= p; });
   } else {
-    call.ctx.ForEach(count, [=](int64_t i) { mask[i] = 1; });
+    call.ctx.ForEach(count, OPBOOK_LAMBDA(int64_t i) { mask[i] = 1; });
   }
   ApplyMask(call, call.inputs[0], call.outputs[0]);
 }
@@ -52,6 +52,6 @@ OPBOOK_REGISTER_OP(dropout)
     .add_hidden_output("mask", DType::kUInt8, "(...)")
     .set_resources({ResourceRequest::kRandom})
     .set_attr<FInplaceOption>([](auto&) { return std::vector{std::pair(0, 0)}; })
-    .set_forward(Forward)
-    .set_backward(Backward, /*needs=*/{"mask"});
+    .set_forward(Forward, kAllDevices)
+    .set_backward(Backward, /*needs=*/{"mask"}, kAllDevices);
 // [/register]

@@ -1,23 +1,17 @@
-// A k-d tree: finds the nearest of many points without looking at most of them. It knows nothing of
-// opbook.
+// A k-d tree: finds the nearest of many points without looking at most of them.
 //
-// Each node halves its points along their widest axis, and keeps the box around them. A search
-// skips every box that is farther away than the best point so far.
+// Each node halves its points along their widest axis, and keeps the box around them.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <numeric>
 #include <vector>
 
+#include "kd_search.h"
+
 class KdTree {
  public:
-  struct Match {
-    double squared_distance = std::numeric_limits<double>::infinity();
-    int64_t index = 0;
-  };
-
   KdTree() = default;
 
   // `cloud` has `count` rows of `dims` finite numbers. `order` is room for `count` indices.
@@ -43,16 +37,16 @@ class KdTree {
     return true;
   }
 
-  template <class T>
-  Match Nearest(const T* query) const {
-    Match best;
-    Search(query, 0, 0, count_, best);
-    return best;
+  // `place` is given each of the tree's vectors, and returns where a search will find its items.
+  template <class Place>
+  KdSearch Search(Place place) const {
+    return {count_, dims_, place(points_), place(boxes_), place(indices_)};
+  }
+  KdSearch Search() const {
+    return Search([](const auto& items) { return items.data(); });
   }
 
  private:
-  static constexpr int64_t kLeafSize = 16;
-
   // Node n has the children 2n + 1 and 2n + 2, and the points in slots [begin, end).
   template <class T>
   void Split(const T* cloud, int64_t* order, int64_t node, int64_t begin, int64_t end) {
@@ -67,48 +61,13 @@ class KdTree {
       }
       if (high[axis] - low[axis] > high[widest] - low[widest]) widest = axis;
     }
-    if (end - begin <= kLeafSize) return;
+    if (end - begin <= KdSearch::kLeafSize) return;
     const int64_t middle = (begin + end) / 2;
     std::nth_element(order + begin, order + middle, order + end, [&](int64_t a, int64_t b) {
       return cloud[a * dims_ + widest] < cloud[b * dims_ + widest];
     });
     Split(cloud, order, 2 * node + 1, begin, middle);
     Split(cloud, order, 2 * node + 2, middle, end);
-  }
-
-  template <class T>
-  double SquaredDistanceToBox(const T* query, int64_t node) const {
-    const double *low = boxes_.data() + node * 2 * dims_, *high = low + dims_;
-    double total = 0;
-    for (int64_t axis = 0; axis < dims_; ++axis) {
-      const double gap = query[axis] - std::clamp<double>(query[axis], low[axis], high[axis]);
-      total += gap * gap;
-    }
-    return total;
-  }
-
-  template <class T>
-  void Search(const T* query, int64_t node, int64_t begin, int64_t end, Match& best) const {
-    if (end - begin <= kLeafSize) {
-      for (int64_t slot = begin; slot < end; ++slot) {
-        double total = 0;
-        for (int64_t axis = 0; axis < dims_; ++axis) {
-          const double gap = query[axis] - points_[slot * dims_ + axis];
-          total += gap * gap;
-        }
-        if (total < best.squared_distance) best = {total, indices_[slot]};
-      }
-      return;
-    }
-    const int64_t edges[] = {begin, (begin + end) / 2, end};
-    const double gaps[] = {SquaredDistanceToBox(query, 2 * node + 1),
-                           SquaredDistanceToBox(query, 2 * node + 2)};
-    const int nearer = gaps[1] < gaps[0];
-    for (const int side : {nearer, 1 - nearer}) {
-      if (gaps[side] < best.squared_distance) {
-        Search(query, 2 * node + 1 + side, edges[side], edges[side + 1], best);
-      }
-    }
   }
 
   int64_t count_ = 0, dims_ = 0;

@@ -28,17 +28,15 @@ const KdTree& TreeFor(const ForwardCall& call) {
 // [forward]
 template <class T>
 void Forward(const ForwardCall& call) {
-  const KdTree& tree = TreeFor<T>(call);
+  const KdSearch tree = TreeFor<T>(call).Search();
   const T* points = call.inputs[0].dptr<T>();
   T* distance = call.outputs[0].dptr<T>();
   int64_t* nearest = call.outputs[1].dptr<int64_t>();
   const int64_t dims = call.inputs[1].size(1);
   call.ctx.ParallelFor(call.outputs[0].Size(), /*grain=*/128, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const T* point = points + i * dims;
-      const bool has_nan = std::any_of(point, point + dims, [](T x) { return std::isnan(x); });
-      const KdTree::Match match = tree.Nearest(point);
-      distance[i] = has_nan ? NAN : std::sqrt(match.squared_distance);
+      const KdSearch::Match match = tree.Nearest(points + i * dims);
+      distance[i] = std::sqrt(match.squared_distance);
       nearest[i] = match.index;
     }
   });

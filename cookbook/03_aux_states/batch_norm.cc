@@ -1,26 +1,12 @@
 // batch_norm: an op with aux arrays, hidden outputs and scratch memory.
 #include <opbook/op.h>
 
+#include "batch_norm.h"
 #include "channels.h"
 
 using namespace opbook;
 
 namespace {
-
-struct BatchNormParam {
-  double eps, momentum;
-  int axis;
-  OPBOOK_DECLARE_PARAMETER(BatchNormParam) {
-    OPBOOK_DECLARE_FIELD(eps).set_default(1e-3).set_lower_bound(0).describe(
-        "Added to the variance.");
-    OPBOOK_DECLARE_FIELD(momentum).set_default(0.9).set_range(0, 1).describe(
-        "The share of a moving average that an update keeps.");
-    OPBOOK_DECLARE_FIELD(axis).set_default(1).describe("The axis of the channels.");
-  }
-};
-
-enum Input { kData, kGamma, kBeta, kMovingMean, kMovingVar };
-enum Output { kOutput, kMean, kInvStd };
 
 // [infer]
 void InferShape(const NodeAttrs& attrs, Span<TShape> inputs, Span<TShape>) {

@@ -345,7 +345,8 @@ typedef struct OpbookGradientArgs {
  *   FInferShape       OpbookInferArgs     runs after FInputShapes and FOutputShapes are applied;
  *                                         with none of the three, all shapes are equal
  *   FInferType        OpbookInferArgs     default: arrays with the same set of dtypes share one
- *   FCreateOpState    OpbookCreateArgs    makes the state on its first use
+ *   FCreateOpState    OpbookCreateArgs    makes the state on its first use; one for every
+ *                                         device is needed, and a device may have its own
  *   FCompute          OpbookComputeArgs   the kernel, for one device
  *   FStatefulCompute  OpbookComputeArgs   the same, for an op with state
  *   FBackward         OpbookComputeArgs   a backward kernel; the runtime builds the gradient node

@@ -7,6 +7,12 @@
 #include <opbook/random.h>
 #include <opbook/shape.h>
 
+#if defined(__CUDACC__)
+#include <opbook/cuda.h>
+#endif
+
+struct CUstream_st;  // cudaStream_t is a pointer to it
+
 namespace opbook {
 
 // What an op must list in FResourceRequest before a kernel can have it.
@@ -23,8 +29,9 @@ class OpContext {
   OpContext(const OpbookComputeArgs* args, OpbookError* error) : args_(args), error_(error) {}
 
   bool is_train() const { return args_->is_train != 0; }
-  // The device's current stream; null on the CPU.
-  void* stream() const { return args_->stream; }
+  bool is_cpu() const { return args_->device.type == OPBOOK_DEVICE_CPU; }
+  // The caller's current stream, on which all work for the GPU must go. Null on the CPU.
+  CUstream_st* stream() const { return static_cast<CUstream_st*>(args_->stream); }
 
   // Calls body(begin, end) on pieces of [0, count), on the runtime's threads. A piece starts at a
   // multiple of `grain`. If a piece throws, the exception is thrown again here.
@@ -38,10 +45,21 @@ class OpContext {
   // Calls body(i) for each i in [0, count), threaded and vectorised. No call may depend on another.
   template <class Body>
   void ForEach(int64_t count, const Body& body) const {
+    if (!is_cpu()) FailNotPortable();
     Run(count, kGrain, &body, &Loop<Body>);
   }
 
-  // Room for `count` uninitialised items until the kernel returns. Needs kTempSpace.
+#if defined(__CUDACC__)
+  // On the GPU the body must be an OPBOOK_LAMBDA. It becomes one launch, on stream().
+  template <class Lambda>
+  void ForEach(int64_t count, const detail::Portable<Lambda>& body) const {
+    if (!is_cpu()) return detail::LaunchForEach(stream(), count, body);
+    Run(count, kGrain, &body, &Loop<detail::Portable<Lambda>>);
+  }
+#endif
+
+  // Room for `count` uninitialised items, on the call's device, until the kernel returns; on the
+  // GPU, until the work that it put on stream() is done. Needs kTempSpace.
   template <class T>
   T* TempSpace(int64_t count) const {
     return static_cast<T*>(Scratch(count, sizeof(T)));
@@ -65,6 +83,7 @@ class OpContext {
     for (int64_t i = begin; i < end; ++i) body(i);
   }
 
+  [[noreturn]] static void FailNotPortable();
   void Run(int64_t count, int64_t grain, const void* closure, Piece piece) const;
   void* Scratch(int64_t count, int64_t itemsize) const;
 

@@ -5,10 +5,14 @@
 #ifndef OPBOOK_FORMULA_H_
 #define OPBOOK_FORMULA_H_
 
-#include <opbook/dual.h>
+#include <opbook/abi.h>
+#include <opbook/pointwise.h>
 
-#include <cstddef>
 #include <utility>
+
+#if defined(__CUDACC__)
+#include <opbook/formula_cuda.h>
+#endif
 
 // Defines the struct `Name` from a generic lambda. The lambda takes the op's parameter struct, if
 // it has one, and then one `auto` for each input. It is wrapped in a struct because nvcc cannot
@@ -26,55 +30,6 @@ namespace opbook::detail {
 
 inline constexpr int kMaxFormulaInputs = 32;
 
-struct NoParams {};
-
-// A formula at one point, with its first and second derivatives. kIs counts the inputs.
-template <class Formula, class Param, size_t... kIs>
-struct Pointwise {
-  template <class... Numbers>
-  static OPBOOK_INLINE auto Call([[maybe_unused]] const Param& p, Numbers... xs) {
-    if constexpr (std::is_same_v<Param, NoParams>) {
-      return Formula{}(xs...);
-    } else {
-      return Formula{}(p, xs...);
-    }
-  }
-
-  template <class T>
-  static OPBOOK_INLINE T Value(const Param& p, const T* x) {
-    using Real = numbers::Real<T>;
-    return Real(Call(p, Real(x[kIs])...)).value;
-  }
-
-  // The other inputs stay plain: that is faster than a zero derivative, and right at infinity.
-  template <bool kVaries, class T>
-  static OPBOOK_INLINE auto Seed(T x) {
-    if constexpr (kVaries) {
-      return numbers::Dual<numbers::Real<T>>(x, 1);
-    } else {
-      return numbers::Real<T>(x);
-    }
-  }
-
-  // The derivative by input kBy.
-  template <size_t kBy, class T>
-  static OPBOOK_INLINE T Slope(const Param& p, const T* x) {
-    const numbers::Dual<numbers::Real<T>> y = Call(p, Seed<kIs == kBy>(x[kIs])...);
-    return y.derivative.value;
-  }
-
-  // The derivative along `direction`, and the derivative of that by input `by`.
-  template <class T>
-  static OPBOOK_INLINE void Curvature(const Param& p, const T* x, const T* direction, int by,
-                                      T* first, T* second) {
-    using Inner = numbers::Dual<numbers::Real<T, true>>;
-    using Outer = numbers::Dual<Inner>;
-    const Outer y = Call(p, Outer(Inner(x[kIs], direction[kIs]), int{kIs} == by)...);
-    *first = y.value.derivative.value;
-    *second = y.derivative.derivative.value;
-  }
-};
-
 // Reads `count` elements of each input and writes as many of each output. An output may be an
 // input.
 using FormulaLoop = void (*)(const void* params, const void* const* inputs, void* const* outputs,
@@ -86,6 +41,8 @@ struct FormulaKernels {
   FormulaLoop backward[2];  // the last input is the gradient of the output
   void (*curvature)(const void* params, const double* x, const double* direction, int by,
                     double* first, double* second);
+  // For each order of derivative. Null unless the source was compiled as CUDA.
+  void (*cuda[3])(const void* params, const OpbookComputeArgs& args);
 };
 
 template <class Formula, class Param, size_t... kIs>
@@ -132,11 +89,25 @@ struct FormulaLoops {
 template <class Formula, class Param, size_t... kIs>
 FormulaKernels MakeFormulaKernels(std::index_sequence<kIs...>) {
   static_assert(sizeof...(kIs) <= kMaxFormulaInputs, "a formula takes at most 32 inputs");
+  FormulaKernels kernels{Formula::kSource, {}, {}, nullptr, {}};
+#if !defined(OPBOOK_DETAIL_DEVICE_ONLY)
   using Loops = FormulaLoops<Formula, Param, kIs...>;
-  return {Formula::kSource,
-          {&Loops::template Forward<float>, &Loops::template Forward<double>},
-          {&Loops::template Backward<float>, &Loops::template Backward<double>},
-          &Loops::Curvature};
+  kernels.forward[0] = &Loops::template Forward<float>;
+  kernels.forward[1] = &Loops::template Forward<double>;
+  kernels.backward[0] = &Loops::template Backward<float>;
+  kernels.backward[1] = &Loops::template Backward<double>;
+  kernels.curvature = &Loops::Curvature;
+#endif
+#if defined(__CUDACC__)
+  // Parameters go to the GPU as bytes, which a string or a vector does not survive.
+  if constexpr (std::is_trivially_copyable_v<Param>) {
+    using Launches = FormulaLaunches<Formula, Param, kIs...>;
+    kernels.cuda[0] = &Launches::Forward;
+    kernels.cuda[1] = &Launches::Backward;
+    kernels.cuda[2] = &Launches::Curvature;
+  }
+#endif
+  return kernels;
 }
 
 }  // namespace opbook::detail

@@ -12,6 +12,14 @@
 #define OPBOOK_INLINE inline __attribute__((always_inline))
 #endif
 
+// Starts a lambda that runs on the CPU or the GPU, as in OPBOOK_LAMBDA(int64_t i) { ... }. It
+// captures by value. nvcc refuses one inside a generic lambda, or a private member function.
+#if defined(__CUDACC__)
+#define OPBOOK_LAMBDA ::opbook::detail::MakePortable{} * [=] __host__ __device__
+#else
+#define OPBOOK_LAMBDA ::opbook::detail::MakePortable{} * [=]
+#endif
+
 // Put before a loop whose iterations do not depend on each other, to have it vectorised.
 #if defined(__CUDACC__) || defined(_MSC_VER)
 #define OPBOOK_SIMD
@@ -40,9 +48,30 @@ namespace opbook::detail {
 template <class To, class From>
 OPBOOK_INLINE To BitCast(From from) {
   To to;
+#if defined(OPBOOK_SIMULATOR)
+  __builtin_memcpy(&to, &from, sizeof to);  // The simulator watches memcpy, which is slow.
+#else
   memcpy(&to, &from, sizeof to);
+#endif
   return to;
 }
+
+// What OPBOOK_LAMBDA gives. Its type tells ForEach that the lambda has device code.
+template <class Lambda>
+struct Portable {
+  Lambda lambda;
+  template <class... Args>
+  OPBOOK_INLINE auto operator()(Args... args) const {
+    return lambda(args...);
+  }
+};
+
+struct MakePortable {
+  template <class Lambda>
+  Portable<Lambda> operator*(const Lambda& lambda) const {
+    return {lambda};
+  }
+};
 
 }  // namespace opbook::detail
 

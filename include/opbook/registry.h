@@ -13,12 +13,25 @@
 #define OPBOOK_REGISTER_OP(name) \
   [[maybe_unused]] static const auto opbook_registered_##name = ::opbook::OpBuilder<>(#name)
 
+// Adds CUDA kernels, in a .cu file, to an op that another source of the library registers.
+#define OPBOOK_EXTEND_OP(name) \
+  [[maybe_unused]] static const auto name##_is_extended = ::opbook::CudaKernels(#name)
+
 namespace opbook {
+
+// In place of "cpu" or "cuda": the function serves both, because its loops are OPBOOK_LAMBDAs.
+#if defined(__CUDACC__)
+constexpr const char* kAllDevices = "cpu,cuda";
+#else
+constexpr const char* kAllDevices = "cpu";
+#endif
+
 namespace detail {
 
 enum class Role { kInput, kOptionalInput, kInputList, kAux, kOutput, kHiddenOutput };
 
 OpDraft* NewOp(const char* name);
+OpDraft* NewExtension(const char* name);
 void Describe(OpDraft* op, const char* text);
 void SetParams(OpDraft* op, ParamStruct params);
 void SetDTypes(OpDraft* op, DTypes dtypes);
@@ -50,6 +63,38 @@ void SetAttr(AttrKey key, FStatefulCompute::Type function);
 void SetAttr(AttrKey key, FGradient::Type function);
 
 }  // namespace detail
+
+// What OPBOOK_EXTEND_OP gives. All else about the op, such as its resources and what backward
+// needs, is the same on every device, and is stated where it is registered.
+class CudaKernels {
+ public:
+  explicit CudaKernels(const char* name) : op_(detail::NewExtension(name)) {}
+
+  CudaKernels set_forward(void (*forward)(const ForwardCall&)) const {
+    detail::SetForward(op_, "cuda", forward);
+    return *this;
+  }
+  CudaKernels set_backward(void (*backward)(const BackwardCall&)) const {
+    detail::SetBackward(op_, "cuda", backward, {});
+    return *this;
+  }
+  // The state for calls on the GPU, in place of the op's own.
+  template <class State>
+  CudaKernels set_state() const {
+    return set_attr<FCreateOpState>([](const NodeAttrs&) { return OpStatePtr::Create<State>(); });
+  }
+  template <class Attribute>
+  CudaKernels set_attr(typename Attribute::Type value) const {
+    static_assert(std::is_same_v<Attribute, FCompute> || std::is_same_v<Attribute, FCreateOpState> ||
+                      std::is_same_v<Attribute, FStatefulCompute>,
+                  "only FCompute, FStatefulCompute and FCreateOpState can differ on the GPU");
+    detail::SetAttr({op_, Attribute::kName, "cuda"}, value);
+    return *this;
+  }
+
+ private:
+  detail::OpDraft* op_;
+};
 
 template <class Param = detail::NoParams>
 class OpBuilder {

@@ -14,7 +14,7 @@ namespace opbook {
 // 1.5 * 2^23 rounds to an integer and leaves k in the low bits. 2^k is applied in two halves, so
 // that results which overflow or are subnormal come out right.
 OPBOOK_INLINE float Exp(float x) {
-#if defined(__CUDA_ARCH__) || defined(__FAST_MATH__)
+#if defined(__CUDA_ARCH__) || defined(OPBOOK_SIMULATOR) || defined(__FAST_MATH__)
   return ::expf(x);
 #else
   x = x > 89.0f ? 89.0f : x;
@@ -37,7 +37,7 @@ OPBOOK_INLINE float Exp(float x) {
 }
 
 OPBOOK_INLINE double Exp(double x) {
-#if defined(__CUDA_ARCH__) || defined(__FAST_MATH__)
+#if defined(__CUDA_ARCH__) || defined(OPBOOK_SIMULATOR) || defined(__FAST_MATH__)
   return ::exp(x);
 #else
   x = x > 710.0 ? 710.0 : x;

@@ -62,6 +62,19 @@ bool IsDescribable(PyArrayObject* array) {
   return true;
 }
 
+int CheckedDType(PyArray_Descr* descr, int64_t ndim, const std::string& op, const char* name, int64_t dtypes) {
+  const int dtype = DTypeOf(descr);
+  if (dtype == OPBOOK_UNKNOWN) {
+    Fail(OPBOOK_ERROR_TYPE, op, ": ", name, " must have dtype ", DTypesText(dtypes), "; got ",
+         py::str(reinterpret_cast<PyObject*>(descr)).cast<std::string>());
+  }
+  if (ndim > OPBOOK_MAX_NDIM) {
+    Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " must have at most ", OPBOOK_MAX_NDIM, " axes; got ",
+         ndim);
+  }
+  return dtype;
+}
+
 }  // namespace
 
 const OpbookDeviceTable& NumpyDevice() {
@@ -132,21 +145,15 @@ void Tensors::SetArray(size_t index, PyObject* object, const std::string& op, co
     tensors_[index] = kAbsentTensor;
     return;
   }
+  Holder& holder = holders_[index];
+  holder.array = py::reinterpret_borrow<py::object>(object);
+  if (device_) return SetDeviceArray(index, op, name, dtypes);
   if (!PyArray_Check(object)) {
     Fail(OPBOOK_ERROR_TYPE, op, ": ", name, " must be a NumPy array; got ", TypeName(object));
   }
-  Holder& holder = holders_[index];
-  holder.array = py::reinterpret_borrow<py::object>(object);
   auto* array = reinterpret_cast<PyArrayObject*>(object);
-  const int dtype = DTypeOf(PyArray_DESCR(array)), ndim = PyArray_NDIM(array);
-  if (dtype == OPBOOK_UNKNOWN) {
-    Fail(OPBOOK_ERROR_TYPE, op, ": ", name, " must have dtype ", DTypesText(dtypes), "; got ",
-         py::str(holder.array.attr("dtype")).cast<std::string>());
-  }
-  if (ndim > OPBOOK_MAX_NDIM) {
-    Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " must have at most ", OPBOOK_MAX_NDIM, " axes; got ",
-         ndim);
-  }
+  const int ndim = PyArray_NDIM(array);
+  const int dtype = CheckedDType(PyArray_DESCR(array), ndim, op, name, dtypes);
   if (is_written && !(PyArray_ISWRITEABLE(array) && IsDescribable(array))) {
     Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " is written in place, so it must be writable, in ",
          "native byte order and strided by whole elements; got ",
@@ -172,6 +179,26 @@ void Tensors::SetArray(size_t index, PyObject* object, const std::string& op, co
                      compact ? nullptr : holder.strides,
                      0,
                      array};
+}
+
+void Tensors::SetDeviceArray(size_t index, const std::string& op, const char* name, int64_t dtypes) {
+  Holder& holder = holders_[index];
+  const py::handle device = device_;
+  const py::tuple shape = holder.array.attr("shape"), strides = holder.array.attr("strides");
+  const py::object descr = holder.array.attr("dtype");
+  const auto ndim = static_cast<int32_t>(shape.size());
+  const OpbookDataType dtype = opbook_data_type(CheckedDType(reinterpret_cast<PyArray_Descr*>(descr.ptr()), ndim, op, name, dtypes));
+  for (int axis = 0; axis < ndim; ++axis) {
+    const auto bytes = strides[axis].cast<int64_t>();
+    if (bytes % (dtype.bits / 8) != 0) {
+      Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " must be strided by whole elements; got a stride of ", bytes, " bytes");
+    }
+    holder.shape[axis] = shape[axis].cast<int64_t>();
+    holder.strides[axis] = bytes / (dtype.bits / 8);
+  }
+  const auto [type, id] = device.attr("dlpack").cast<std::pair<int32_t, int32_t>>();
+  void* data = reinterpret_cast<void*>(device.attr("address")(holder.array).cast<uintptr_t>());
+  tensors_[index] = {data, {type, id}, ndim, dtype, holder.shape, holder.strides, 0, holder.array.ptr()};
 }
 
 }  // namespace opbook::bindings

@@ -20,7 +20,8 @@ PyArray_Descr* NewDescr(int dtype);
 // another thread can reshape an array while a kernel runs.
 class Tensors {
  public:
-  explicit Tensors(size_t count) : tensors_(count), holders_(count) {}
+  // `device` is null for NumPy's arrays, and otherwise the object that describes them.
+  Tensors(size_t count, PyObject* device) : device_(device), tensors_(count), holders_(count) {}
 
   // `object` is an array; None or null, for an absent one; or, for an ignored input, a pair of a
   // shape and a dtype. `op` and `argument` are for messages.
@@ -38,7 +39,9 @@ class Tensors {
 
   void SetArray(size_t index, PyObject* object, const std::string& op, const char* name,
                 int64_t dtypes, bool is_written);
+  void SetDeviceArray(size_t index, const std::string& op, const char* name, int64_t dtypes);
 
+  PyObject* device_;
   SmallArray<OpbookTensor> tensors_;
   SmallArray<Holder> holders_;
 };

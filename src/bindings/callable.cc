@@ -52,13 +52,13 @@ class Callable {
     PyObject** keywords = arguments.keywords;
     const std::optional<bool> train = ParseTrain(keywords[kTrain]);
     Visit visit{train ? *train : DefaultTrain(), ParseKey(keywords[kKey]), nullptr, 0};
-    CheckNameAndDevice(keywords[kName], keywords[kDevice]);
+    CheckName(keywords[kName]);
     if (is_instance_ && op_.create_state) {
       if (!state_) state_ = std::make_shared<State>(node.shared_from_this());
       visit.state = state_;
     }
     if (IsPlain(inputs, keywords)) {
-      return CallNode(node, inputs.data(), keywords[kOut], keywords[kReq], visit);
+      return CallNode(node, inputs.data(), keywords[kOut], keywords[kReq], visit, nullptr);
     }
     const auto or_none = [](PyObject* object) { return py::handle(object ? object : Py_None); };
     py::list values;
@@ -67,7 +67,7 @@ class Callable {
         dispatch,
         py::make_tuple(found.object, values, or_none(keywords[kOut]), or_none(keywords[kReq]),
                        train ? py::cast(*train) : py::none(), or_none(keywords[kName]),
-                       visit.key ? py::cast(*visit.key) : py::none(), visit.state));
+                       visit.key ? py::cast(*visit.key) : py::none(), visit.state, or_none(keywords[kDevice])));
   }
 
   py::object Parse(const py::dict& params, int num_inputs) {
@@ -215,12 +215,9 @@ class Callable {
     return value;
   }
 
-  void CheckNameAndDevice(PyObject* name, PyObject* device) const {
+  void CheckName(PyObject* name) const {
     if (name && (!PyUnicode_Check(name) || PyUnicode_GET_LENGTH(name) == 0)) {
       Fail(OPBOOK_ERROR_TYPE, op_.name, ": name must be a non-empty string; got ", Shown(name));
-    }
-    if (device && !(PyUnicode_Check(device) && !PyUnicode_CompareWithASCIIString(device, "cpu"))) {
-      Fail(OPBOOK_ERROR_VALUE, op_.name, ": device must be 'cpu'; got ", Shown(device));
     }
   }
 
@@ -231,7 +228,7 @@ class Callable {
       has_input |= input && input != Py_None;
     }
     // With no input to show it, a name is what asks for a symbol.
-    return (has_input || !keywords[kName]) &&
+    return (has_input || !keywords[kName]) && !keywords[kDevice] &&
            (!keywords[kOut] || PyArray_CheckExact(keywords[kOut]));
   }
 

@@ -2,7 +2,7 @@
 
 #include <pybind11/stl.h>
 
-#include "runtime/invoke.h"
+#include "device.h"
 #include "trace.h"
 
 namespace opbook::bindings {
@@ -11,10 +11,12 @@ namespace {
 // Below this many elements a formula is over before another thread could use the GIL.
 constexpr int64_t kBriefFormula = 2048;
 
+bool IsPython(const Node& node) { return node.op().library->path.empty(); }
+
 bool KeepsGil(const Node& node, const Call& call) {
   // A Python kernel needs the GIL at once, but must not hold it while it waits for shared state.
-  if (node.op().library->path.empty()) return !call.visit.state;
-  return node.op().is_formula && !call.visit.state && !IsAbsent(call.inputs[0]) &&
+  if (IsPython(node)) return !call.visit.state;
+  return call.device.device.type == OPBOOK_DEVICE_CPU && node.op().is_formula && !call.visit.state && !IsAbsent(call.inputs[0]) &&
          Count(call.inputs[0]) < kBriefFormula;
 }
 
@@ -31,19 +33,35 @@ void Run(Invocation& invocation, bool keep_gil) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void RunPython(Invocation& invocation, bool keep_gil, PyObject* device) {
+  struct Scope {
+    PyObject* outer;
+    ~Scope() { CurrentDevice() = outer; }
+  } scope{std::exchange(CurrentDevice(), device)};
+  Run(invocation, keep_gil);
+}
+
 // Runs the node, and gives its first `count` outputs to `take`: an array, or None.
 template <class Take>
 void Invoke(const Node& node, PyObject* const* inputs, const Tensors* outs, const int32_t* req,
-            Visit& visit, Workspace* workspace, int count, const Take& take) {
-  Tensors tensors(node.num_inputs());
+            Visit& visit, Workspace* workspace, PyObject* device, int count, const Take& take) {
+  Tensors tensors(node.num_inputs(), device);
   for (int i = 0; i < node.num_inputs(); ++i) {
     tensors.SetInput(i, inputs[i], node.name(), node.signature().inputs[i]);
   }
-  const Call call{NumpyDevice(), tensors.data(), outs ? outs->data() : nullptr,
-                  req,           visit,          workspace};
+  // A device's scratch memory is not kept: its own pool knows when a stream is done with it.
+  OpbookDeviceTable table;
+  const Call call{device ? table = TableFor(device, node) : NumpyDevice(), tensors.data(),
+                  outs ? outs->data() : nullptr, req, visit, device ? nullptr : workspace};
   const bool keep_gil = KeepsGil(node, call);
   Invocation invocation(node, call);
-  Run(invocation, keep_gil);
+  if (IsPython(node)) {
+    RunPython(invocation, keep_gil, device);
+  } else if (call.device.device.type == kSimulatorType) {
+    RunSimulated(device, node, invocation);
+  } else {
+    Run(invocation, keep_gil);
+  }
   TraceCall(node, call, invocation);
   for (int i = 0; i < count; ++i) {
     void* owner = outs ? outs->data()[i].owner : nullptr;
@@ -76,10 +94,10 @@ int32_t ParseReq(const Node& node, PyObject* req) {
 }
 
 py::object Visible(const Node& node, PyObject* const* inputs, const Tensors* outs,
-                   const int32_t* req, Visit& visit) {
+                   const int32_t* req, Visit& visit, PyObject* device) {
   const int count = node.signature().num_visible;
   py::object result = count == 1 ? py::object() : py::tuple(count);
-  Invoke(node, inputs, outs, req, visit, nullptr, count, [&](int i, py::object array) {
+  Invoke(node, inputs, outs, req, visit, nullptr, device, count, [&](int i, py::object array) {
     if (count == 1) {
       result = std::move(array);
     } else {
@@ -98,9 +116,9 @@ PyObject* const* Items(const Node& node, const py::list& items, int count) {
 
 // A call from a graph: every output is addressed, and req is a list of codes.
 py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional<py::list>& outs,
-                   const std::optional<py::list>& req, Visit& visit, Workspace* workspace) {
+                   const std::optional<py::list>& req, Visit& visit, Workspace* workspace, py::handle device) {
   const int count = node.num_outputs();
-  Tensors targets(count);
+  Tensors targets(count, OrNull(device));
   SmallArray<int32_t> codes(count);
   for (int i = 0; i < count; ++i) {
     targets.SetOut(i, outs ? Items(node, *outs, count)[i] : nullptr, node.name(),
@@ -109,7 +127,7 @@ py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional
         req ? py::handle(Items(node, *req, count)[i]).cast<int32_t>() : int{OPBOOK_REQ_WRITE};
   }
   py::list results(count);
-  Invoke(node, Items(node, inputs, node.num_inputs()), &targets, codes.data(), visit, workspace,
+  Invoke(node, Items(node, inputs, node.num_inputs()), &targets, codes.data(), visit, workspace, OrNull(device),
          count, [&](int i, py::object array) { results[i] = std::move(array); });
   return results;
 }
@@ -122,10 +140,10 @@ bool& DefaultTrain() {
 }
 
 py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, PyObject* req,
-                    Visit& visit) {
+                    Visit& visit, PyObject* device) {
   if (out == Py_None) out = nullptr;
-  if (!out && !req) return Visible(node, inputs, nullptr, nullptr, visit);
-  Tensors outs(node.num_outputs());
+  if (!out && !req) return Visible(node, inputs, nullptr, nullptr, visit, device);
+  Tensors outs(node.num_outputs(), device);
   SmallArray<int32_t> codes(node.num_outputs());
   for (int i = 0; i < node.num_outputs(); ++i) {
     const bool visible = i < node.signature().num_visible;
@@ -139,7 +157,7 @@ py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, Py
     }
     if (codes[i] != OPBOOK_REQ_NULL) NoteWrite(outs.data()[i]);
   }
-  return Visible(node, inputs, &outs, codes.data(), visit);
+  return Visible(node, inputs, &outs, codes.data(), visit, device);
 }
 
 void BindInvoke(py::module_& module) {
@@ -153,14 +171,13 @@ void BindInvoke(py::module_& module) {
       .def_readonly("train", &Visit::train)
       .def_readonly("key", &Visit::key);
   py::class_<Workspace>(module, "Workspace")
-      .def(py::init())
-      .def_property_readonly("nbytes", &Workspace::bytes);
+.def(py::init());
 
-  module.def("invoke", &InvokeAll);
+  module.def("invoke", &InvokeAll, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("device") = py::none());
+  module.def("current_device", [] { return py::handle(CurrentDevice() ? CurrentDevice() : Py_None); });
   module.def("call", [](const Node& node, const py::list& inputs, py::handle out, py::handle req,
-                        Visit& visit) {
-    return CallNode(node, Items(node, inputs, node.num_inputs()), out.ptr(),
-                    req.is_none() ? nullptr : req.ptr(), visit);
+                        Visit& visit, py::handle device) {
+    return CallNode(node, Items(node, inputs, node.num_inputs()), out.ptr(), OrNull(req), visit, OrNull(device));
   });
   module.def("default_train", [] { return DefaultTrain(); });
   module.def("set_default_train", [](bool train) { return std::exchange(DefaultTrain(), train); });

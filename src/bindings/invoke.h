@@ -1,4 +1,4 @@
-// Running a node on NumPy arrays.
+// Running a node on arrays.
 #pragma once
 
 #include "arrays.h"
@@ -6,9 +6,10 @@
 
 namespace opbook::bindings {
 
-// A user's call: `out` and `req` are as they were passed, or null, and so is the result.
+// A user's call: `out` and `req` are as they were passed, or null, and so is the result. `device` is
+// null for NumPy's arrays.
 py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, PyObject* req,
-                    Visit& visit);
+                    Visit& visit, PyObject* device);
 
 // The train flag of a call that gives none, for this thread.
 bool& DefaultTrain();

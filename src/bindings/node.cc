@@ -99,6 +99,7 @@ void BindNode(py::module_& module) {
       .def("gradient", &Gradient)
       .def_property_readonly("wraps_backward",
                              [](const Node& node) { return node.forward() != nullptr; })
+      .def("forward", [](const Node& node) { return node.forward() ? FromNode(node.forward()->shared_from_this()) : py::none(); })
       .def("backward", [](const Node& node) {
         return node.op().backward ? FromNode(node.Backward()) : py::none();
       });

@@ -45,6 +45,8 @@ inline py::object Steal(PyObject* object) {
   return py::reinterpret_steal<py::object>(object);
 }
 
+inline PyObject* OrNull(py::handle object) { return object.is_none() ? nullptr : object.ptr(); }
+
 // The type, or a short repr, of an object, for a message.
 std::string TypeName(py::handle object);
 std::string Shown(py::handle object);
@@ -73,5 +75,6 @@ void BindPythonOp(py::module_& module);
 void BindTrace(py::module_& module);
 void BindChecking(py::module_& module);
 void BindWatch(py::module_& module);
+void BindSimulator(py::module_& module);
 
 }  // namespace opbook::bindings

@@ -47,6 +47,7 @@ void BindRegistry(py::module_& module) {
 
   // Paths come as bytes, since they need not be UTF-8.
   module.def("load_library", &LoadLibrary, kBorrow);
+  module.def("load_unlisted", &LoadUnlisted, kBorrow);
   module.def("builtin_library", &BuiltinLibrary, kBorrow);
   module.def("find_op", &FindOp, kBorrow);
   module.def("python_ops", &DefinedOps, kBorrow);

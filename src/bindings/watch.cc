@@ -1,7 +1,8 @@
 // Noticing that a borrowed array changed between forward and backward.
 //
 // A write by an op is always noticed. One by other code is noticed if it touches a sampled element:
-// reading whole arrays again would cost as much as the copy that borrowing avoids.
+// reading whole arrays again would cost as much as the copy that borrowing avoids. Off the CPU
+// nothing is sampled, because that would wait for the device.
 #include <cstring>
 #include <unordered_set>
 
@@ -13,6 +14,7 @@ namespace {
 constexpr int64_t kSamples = 64;
 
 uint64_t Fingerprint(const OpbookTensor& tensor) {
+  if (tensor.device.type != OPBOOK_DEVICE_CPU) return 0;
   const int64_t count = Count(tensor), size = ItemSize(tensor);
   uint64_t hash = 0;
   for (int64_t index = 0, step = count / kSamples | 1; index < count; index += step) {
@@ -38,7 +40,7 @@ std::unordered_set<Watch*>& Armed() {
 
 class Watch {
  public:
-  explicit Watch(const py::list& arrays) : arrays_(arrays), tensors_(arrays.size()) {
+  Watch(const py::list& arrays, py::handle device) : arrays_(arrays), tensors_(arrays.size(), OrNull(device)) {
     for (size_t i = 0; i < tensors_.size(); ++i) prints_.push_back(Describe(i));
     Armed().insert(this);
   }
@@ -82,7 +84,7 @@ void NoteWrite(const OpbookTensor& target) {
 }
 
 void BindWatch(py::module_& module) {
-  py::class_<Watch>(module, "Watch").def(py::init<py::list>()).def("changed", &Watch::Changed);
+  py::class_<Watch>(module, "Watch").def(py::init<py::list, py::handle>()).def("changed", &Watch::Changed);
 }
 
 }  // namespace opbook::bindings

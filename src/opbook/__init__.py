@@ -1,6 +1,6 @@
 """Write a tensor operator, build it in seconds, and prove it right."""
 
-from opbook import _dispatch, ops  # noqa: F401  (_dispatch hooks itself into the core)
+from opbook import _dispatch, cuda, ops, sim  # noqa: F401  (_dispatch hooks itself into the core)
 from opbook._attrs import NodeAttrs
 from opbook._build.build import build
 from opbook._check.check import check
@@ -40,6 +40,7 @@ __all__ = [
     "Variable",
     "build",
     "check",
+    "cuda",
     "get_cmake_dir",
     "get_include",
     "get_op",
@@ -51,6 +52,7 @@ __all__ = [
     "ops",
     "register",
     "seed",
+    "sim",
     "trace",
     "vjp",
 ]

@@ -1,10 +1,12 @@
-"""Turning what a caller passes into plain NumPy arrays."""
+"""Turning what a caller passes into plain arrays, all on one device."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from opbook._devices.device import CPU, Device
+from opbook._devices.find import check_device, device_of
 from opbook._form import Form
 from opbook._types import Array, Spec
 
@@ -17,15 +19,17 @@ def is_scalar(value: object) -> bool:
 
 
 def as_array(value: object, what: str) -> Array:
-    """The same memory as a plain ndarray. ``what`` names the value in an error."""
+    """The same memory as a plain ndarray, or a device's array. ``what`` names it in an error."""
     if type(value) is np.ndarray:
         return value
     if isinstance(value, np.ndarray) and hasattr(value, "_mask"):
         raise TypeError(f"{what} must not be a masked array, whose mask an op would not see")
     if isinstance(value, np.ndarray | np.generic | Scalar):
         return np.asarray(value)
+    if device_of(value):
+        return cast(Array, value)
     advice = ". Convert it with np.asarray" if isinstance(value, list | tuple | range) else ""
-    raise TypeError(f"{what} must be a NumPy array; got {type(value).__name__}{advice}")
+    raise TypeError(f"{what} must be a NumPy array, or one of CuPy or opbook.sim; got {type(value).__name__}{advice}")
 
 
 def scalar_as(value: Scalar, dtype: np.dtype[Any] | None, what: str) -> Array:
@@ -38,7 +42,13 @@ def scalar_as(value: Scalar, dtype: np.dtype[Any] | None, what: str) -> Array:
     return np.asarray(value, dtype)
 
 
-def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = ()) -> list[Any]:
+def _placed(number: Array, device: Device) -> Array:
+    """A number has no device of its own. A fill takes it there without a wait."""
+    placed: Array = number if device is CPU else device.full(Spec.of(number), number[()])
+    return placed
+
+
+def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = (), device: Device = CPU) -> list[Any]:
     """The inputs of a call as arrays. None, and objects of the class ``keep``, stay as they are."""
     facts = form.facts
     names = [f"{facts.name}: {argument.name}" for argument in facts.inputs]
@@ -47,25 +57,28 @@ def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = (
         if aux and isinstance(value, np.generic | Scalar):
             raise TypeError(f"{name} is changed in place, so it must be an array; got {value!r}")
         stays = value is None or is_scalar(value) or isinstance(value, keep)
-        inputs.append(value if stays else as_array(value, name))
+        array = value if stays else as_array(value, name)
+        inputs.append(_placed(array, device) if isinstance(value, np.generic) else array)
     if any(map(is_scalar, inputs)):
         given = [... if v is None else getattr(v, "dtype", None) for v in inputs]
         dtypes = form.core.infer_dtypes(given + [None] * len(facts.outputs))
         for i, value in enumerate(inputs):
             if is_scalar(value):
                 is_free = dtypes[i] is None and "int64" not in facts.inputs[i].dtypes
-                inputs[i] = scalar_as(float(value) if is_free else value, dtypes[i], names[i])
+                number = scalar_as(float(value) if is_free else value, dtypes[i], names[i])
+                inputs[i] = _placed(number, device)
     return inputs
 
 
-def as_gradient(value: object, like: Spec, what: str) -> Array:
+def as_gradient(value: object, like: Spec, device: Device, what: str) -> Array:
     """A gradient that a caller gave for an array, which it must match."""
     if is_scalar(value) and like.shape == ():
         assert isinstance(value, Scalar)
-        return scalar_as(value, like.dtype, what)
+        return _placed(scalar_as(value, like.dtype, what), device)
     array = as_array(value, what)
     check_like(Spec.of(array), like, what)
-    return array
+    check_device(value, device, what)
+    return _placed(array, device) if isinstance(value, np.generic) else array
 
 
 def check_like(got: Spec, like: Spec, what: str) -> None:

@@ -15,6 +15,7 @@ import opbook
 from opbook import _core
 from opbook._build.project import SOURCE_SUFFIXES
 from opbook._check.guess import guess_example
+from opbook._devices.find import device_named
 from opbook._op import op_for
 
 PASSED, FAILED, CANNOT_RUN, INCOMPLETE = range(4)
@@ -50,7 +51,7 @@ def _read_examples(folder: Path, ops: Sequence[opbook.Op]) -> dict[str, list[dic
     return examples
 
 
-def _check_op(op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, verbose: bool) -> int:
+def _check_op(op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, verbose: bool, device: str) -> int:
     guess = None if calls else guess_example(op, np.random.default_rng(0))
     if not calls and guess is None:
         print(f"{op.name}: NOT CHECKED. No example could be guessed; give one in examples.py")
@@ -60,7 +61,10 @@ def _check_op(op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, ver
     for seed in range(seeds):
         for call in calls or [keywords]:
             try:
-                report = opbook.check(op, *arrays, **{seed_keyword: seed} | call)
+                report = opbook.check(op, *arrays, **{seed_keyword: seed, "device": device} | call)
+            except NotImplementedError as error:
+                print(f"{op.name}: NOT CHECKED. {error}")
+                return INCOMPLETE
             except opbook.CheckError as error:
                 print(f"{error.report if verbose else error}\n", flush=True)
                 return FAILED
@@ -73,7 +77,7 @@ def _check_op(op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, ver
     return PASSED
 
 
-def _check(folder: Path, seeds: int, verbose: bool) -> int:
+def _check(folder: Path, seeds: int, verbose: bool, device: str) -> int:
     sys.path.insert(0, str(folder.absolute()))
     ops = list(_ops_in(folder))
     if not ops:
@@ -81,7 +85,7 @@ def _check(folder: Path, seeds: int, verbose: bool) -> int:
             f"{folder} has no op: no C++ source, and no Python file with a CustomOpProp"
         )
     examples = _read_examples(folder, ops)
-    statuses = {_check_op(op, examples.get(op.name), seeds, verbose) for op in ops}
+    statuses = {_check_op(op, examples.get(op.name), seeds, verbose, device) for op in ops}
     return FAILED if FAILED in statuses else max(statuses)
 
 
@@ -92,10 +96,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         "check",
         help="build a folder's ops, and check each",
         epilog="Exit status: 0 all passed; 1 a check failed; 2 the folder could not be built or "
-        "read; 3 nothing failed, but an op had no example.",
+        "read; 3 nothing failed, but an op had no example, or no kernel for the device.",
     )
     check.add_argument("folder", type=Path, help="a project, with example calls in examples.py")
     check.add_argument("--seeds", type=int, default=1, help="how many seeds to try (default 1)")
+    check.add_argument("--device", default="cpu", help="cpu (the default), sim, cuda or cuda:N")
     check.add_argument("-v", "--verbose", action="store_true", help="print each whole report")
     arguments = parser.parse_args(argv)
     if not arguments.folder.is_dir():
@@ -103,7 +108,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.seeds < 1:
         check.error(f"--seeds must be at least 1; got {arguments.seeds}")
     try:
-        return _check(arguments.folder, arguments.seeds, arguments.verbose)
+        device_named(arguments.device, "--device")
+    except (ValueError, RuntimeError) as error:
+        check.error(str(error))
+    try:
+        return _check(arguments.folder, arguments.seeds, arguments.verbose, arguments.device)
     except (opbook.BuildError, TypeError, ValueError) as error:
         print(f"opbook check: {error}", file=sys.stderr)
     except Exception:  # The folder's own Python failed.

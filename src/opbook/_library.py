@@ -5,12 +5,17 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from opbook import _core
 from opbook._build import cache
+from opbook._devices.kernels import builds_of
 from opbook._errors import UnknownOpError
 from opbook._op import Op, op_for
 from opbook._paths import ROOT
+
+if TYPE_CHECKING:
+    from opbook._build.link import Builder
 
 
 class Library:
@@ -24,6 +29,7 @@ class Library:
     __module__ = "opbook"
 
     def __init__(self, core: _core.Library, path: Path) -> None:
+        self._core = core
         self._name = core.name
         self._path = path
         self._definitions = core.ops
@@ -73,9 +79,12 @@ def check_name(function: str, name: object) -> None:
         raise TypeError(f"{function}: name must be a non-empty, printable string; got {name!r}")
 
 
-def load_in_place(path: Path, name: str, shown: Path) -> Library:
+def load_in_place(path: Path, name: str, shown: Path, builder: "Builder | None" = None) -> Library:
     """Load a file that nothing will write to."""
-    return Library(_core.load_library(os.fsencode(path), name, os.fsencode(shown)), shown)
+    variant = builder.variant if builder else ""
+    core = _core.load_library(os.fsencode(path), name, os.fsencode(shown), variant)
+    builds_of(core, builder)
+    return Library(core, shown)
 
 
 def _private_copy(path: Path) -> Path:
@@ -124,5 +133,6 @@ def export_ops(module: ModuleType) -> None:
     assert module.__spec__ is not None and module.__spec__.origin is not None
     path = Path(os.fsdecode(_core.best_build_of(os.fsencode(module.__spec__.origin))))
     library = load_in_place(path, module.__name__.removesuffix("._native"), path)
+    builds_of(library._core).beside = path.with_name("_native.cuda.so")
     vars(module).update({name: library[name] for name in library}, library=library)
     vars(module)["__all__"] = ["library", *library]

@@ -14,7 +14,8 @@ from opbook._signature import HAS_DEFAULT, make_docstring, make_signature, param
 class Op(_core.Callable):
     """An operator, from a :class:`Library` or :func:`get_op`.
 
-    Call it on arrays to compute, or on symbols to build a graph. Each op has its own signature
+    Call it on NumPy, CuPy or simulated arrays to compute,
+    or on symbols to build a graph. Each op has its own signature
     and docstring. Inputs and aux arrays go by position or by name, and parameters by name. One
     visible output comes back as an array, several as a tuple. Every op also takes these keywords:
 
@@ -32,7 +33,8 @@ class Op(_core.Callable):
     ``key``
         The random key, in place of one drawn from :func:`seed`'s sequence.
     ``device``
-        Where an op with no inputs runs. Only ``"cpu"`` exists.
+        Where an op with no input arrays runs: ``"cpu"``, ``"sim"``, ``"cuda"`` or ``"cuda:N"``.
+        Any other op runs where its arrays are.
     """
 
     __module__ = "opbook"

@@ -1,7 +1,7 @@
 // Ops that move or fill elements without computing on them.
 #include <cstring>
 
-#include "broadcast.h"
+#include "transpose.h"
 
 namespace opbook::builtin {
 namespace {
@@ -94,29 +94,6 @@ OPBOOK_REGISTER_OP(reshape_like)
     .set_attr<FGradient>([](const Node& node, Span<const NodeEntry> dy) {
       return NodeEntries{node.MakeNode("reshape_like", {dy[0], node.inputs[0]}), {}};
     });
-
-struct TransposeParam {
-  std::optional<std::vector<int64_t>> axes;
-  OPBOOK_DECLARE_PARAMETER(TransposeParam) {
-    OPBOOK_DECLARE_FIELD(axes)
-        .set_default(std::nullopt)
-        .describe("For each axis of the output, the axis of data. None reverses them.");
-  }
-};
-
-std::vector<int64_t> Permutation(const TransposeParam& param, int ndim) {
-  OPBOOK_CHECK(!param.axes || static_cast<int>(param.axes->size()) == ndim, "axes must list the ",
-               ndim, " axes of data; got ", param.axes->size());
-  std::vector<int64_t> order;
-  for (int i = 0; i < ndim; ++i) {
-    const int64_t axis = param.axes ? (*param.axes)[i] : ndim - 1 - i;
-    OPBOOK_CHECK(axis >= -ndim && axis < ndim, "axes must be below ", ndim, "; got ", axis);
-    order.push_back((axis + ndim) % ndim);
-    OPBOOK_CHECK(std::count(order.begin(), order.end(), order.back()) == 1, "axis ", axis,
-                 " is given twice");
-  }
-  return order;
-}
 
 void InferTranspose(const NodeAttrs& attrs, Span<TShape> in, Span<TShape> out) {
   const int ndim = in[0].ndim() >= 0 ? in[0].ndim() : out[0].ndim();

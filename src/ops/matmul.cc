@@ -2,7 +2,7 @@
 //
 // With C = A B there are three products among arrays shaped like A, B and C: one gives each from
 // the other two. The gradient of any of them is made of the other two, to every order.
-#include "broadcast.h"
+#include "matmul.h"
 
 namespace opbook::builtin {
 namespace {
@@ -24,19 +24,14 @@ void InferProduct(TShape& a, TShape& b, TShape& c) {
   if (columns) Unify(b[1], c[-1]);
 }
 
-struct Matrix {
-  const TBlob& blob;
-  int64_t row_step, column_step;
-};
-
-// out (rows x columns) = x (rows x depth) times y (depth x columns). y is first copied, compact and
-// widened, so that the inner loop runs along a row of it and vectorises.
+// y is first copied, compact and widened, so that the inner loop runs along a row and vectorises.
 template <class T>
-void Multiply(const OpContext& ctx, Matrix x, Matrix y, const TBlob& output, int64_t rows,
-              int64_t depth, int64_t columns) {
+void Multiply(const OpContext& ctx, const Factors& factors, const TBlob& output) {
+  const Matrix x = factors.x, y = factors.y;
+  const int64_t rows = factors.rows, depth = factors.depth, columns = factors.columns;
   using C = ComputeType<T>;
   constexpr int64_t kWidth = 256, kDepth = 128;
-  const T *left = x.blob.dptr<T>(), *right = y.blob.dptr<T>();
+  const T *left = static_cast<const T*>(x.data), *right = static_cast<const T*>(y.data);
   T* out = output.dptr<T>();
   C* packed = ctx.TempSpace<C>(depth * columns);
   for (int64_t k = 0; k < depth; ++k) {
@@ -68,22 +63,9 @@ void Multiply(const OpContext& ctx, Matrix x, Matrix y, const TBlob& output, int
   ctx.ParallelFor(rows, 4 * kGrain / std::max<int64_t>(depth * columns, 1), some_rows);
 }
 
-enum Unknown { kA, kB, kC };
-
 template <Unknown kUnknownArray>
 void Product(const ForwardCall& call) {
-  // The gradient ops take (C, A, B), of which the one that they produce gives only its shape.
-  const int first = kUnknownArray == kC ? 0 : 1;
-  const TBlob &a = call.inputs[first], &b = call.inputs[first + 1], &out = call.outputs[0];
-  const TBlob& c = kUnknownArray == kC ? out : call.inputs[0];
-  const TShape shape = a.shape();
-  const int64_t m = TShape(shape.begin(), shape.end() - 1).Size(), k = shape[-1];
-  const int64_t n = b.ndim() == 2 ? b.size(1) : 1;
-  OPBOOK_FLOAT_SWITCH(out.dtype(), T, {
-    if (kUnknownArray == kC) Multiply<T>(call.ctx, {a, k, 1}, {b, n, 1}, out, m, k, n);
-    if (kUnknownArray == kA) Multiply<T>(call.ctx, {c, n, 1}, {b, 1, n}, out, m, n, k);
-    if (kUnknownArray == kB) Multiply<T>(call.ctx, {a, 1, k}, {c, n, 1}, out, k, m, n);
-  });
+  OPBOOK_FLOAT_SWITCH(call.outputs[0].dtype(), T, Multiply<T>(call.ctx, FactorsOf(call, kUnknownArray), call.outputs[0]));
 }
 
 OPBOOK_REGISTER_OP(matmul)

@@ -1,38 +1,8 @@
 // Sums, and the ops that spread values out again. Each is the other's gradient.
-#include "broadcast.h"
+#include "reduce.h"
 
 namespace opbook::builtin {
 namespace {
-
-struct ReduceParam {
-  std::optional<std::vector<int64_t>> axis;
-  bool keepdims;
-  OPBOOK_DECLARE_PARAMETER(ReduceParam) {
-    OPBOOK_DECLARE_FIELD(axis)
-        .set_default(std::nullopt)
-        .describe("The axes to reduce; None for all.");
-    OPBOOK_DECLARE_FIELD(keepdims).set_default(false).describe("Keep those axes, with size 1.");
-  }
-};
-
-// The shape after the reduction. With `keep` the reduced axes stay, with size 1.
-TShape Reduced(const ReduceParam& param, const TShape& shape, bool keep) {
-  bool reduces[OPBOOK_MAX_NDIM] = {};
-  for (const int64_t axis : param.axis.value_or(std::vector<int64_t>())) {
-    OPBOOK_CHECK(!std::exchange(reduces[shape.Axis(axis)], true), "axis ", axis, " is given twice");
-  }
-  TShape result = TShape::OfRank(0);
-  for (int axis = 0; axis < shape.ndim(); ++axis) {
-    const bool reduced = !param.axis || reduces[axis];
-    if (!reduced || keep) result.push_back(reduced ? 1 : shape[axis]);
-  }
-  return result;
-}
-
-// How many elements of `whole` each element of `part` stands for.
-double Multiplicity(const TBlob& whole, const TBlob& part) {
-  return static_cast<double>(whole.Size()) / static_cast<double>(part.Size());
-}
 
 template <class Total, class T>
 Total SumOf(const T* values, int64_t count) {
@@ -47,10 +17,10 @@ Total SumOf(const T* values, int64_t count) {
   return total;
 }
 
-// Sums the input down to `part`, a shape that broadcasts to its own. Floats add up in double.
+// Sums the input down to `part`, a shape that broadcasts to its own.
 template <class T>
 void Sum(const ForwardCall& call, const TShape& part, bool average) {
-  using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+  using Total = TotalOf<T>;
   const TBlob &input = call.inputs[0], &output = call.outputs[0];
   const T* in = input.dptr<T>();
   T* out = output.dptr<T>();

@@ -38,10 +38,4 @@ const OpbookTensor& Workspace::Block(const OpbookDeviceTable& device, size_t ind
   return slot.buffer.tensor();
 }
 
-int64_t Workspace::bytes() const {
-  int64_t total = 0;
-  for (const Slot& slot : slots_) total += slot.buffer.empty() ? 0 : slot.bytes;
-  return total;
-}
-
 }  // namespace opbook::runtime

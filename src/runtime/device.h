@@ -49,7 +49,6 @@ class Workspace {
   // The block for a kernel's request number `index`, with at least `bytes` in it.
   const OpbookTensor& Block(const OpbookDeviceTable& device, size_t index, int64_t bytes,
                             const std::string& subject);
-  int64_t bytes() const;
 
  private:
   struct Slot {

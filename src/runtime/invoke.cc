@@ -257,7 +257,7 @@ void Invocation::RunKernel() {
   if (visit.state && node_.signature().is_backward) {
     state = entry.emplace(*visit.state).ForBackward(visit.epoch);
   } else if (node_.op().create_state && visit.state) {
-    state = entry.emplace(*visit.state).ForForward(inputs, device, &visit.epoch);
+    state = entry.emplace(*visit.state).ForForward(node_, inputs, call_.device, &visit.epoch);
   } else if (kernel_.name == "FStatefulCompute") {
     Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": FStatefulCompute has no state. It needs ",
          "FCreateOpState, or TIsBackward and a forward call of an op that has that");

@@ -18,7 +18,7 @@ struct Registry {
   std::mutex mutex;
   // By name, and by whether a front end defined it: "fused.py" does not replace "fused.cc".
   std::map<std::pair<std::string, bool>, Library*> current;
-  std::map<std::pair<const OpbookLibrary*, std::string>, Library*> loaded;
+  std::map<std::tuple<const OpbookLibrary*, std::string, std::string>, Library*> loaded;
 };
 
 Registry& TheRegistry() {
@@ -57,17 +57,18 @@ Library* ReadTable(const OpbookLibrary& table, const std::string& name, const st
   return library.release();
 }
 
-const Library& Load(const std::string& path, const std::string& name, const std::string& shown) {
+const Library& Load(const std::string& path, const std::string& name, const std::string& shown, const std::string& variant, bool is_listed) {
   const OpbookLibrary& table = OpenLibrary(path, shown);
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
-  Library*& library = registry.loaded[{&table, name}];
+  Library*& library = registry.loaded[{&table, name, variant}];
   try {
     if (!library) library = ReadTable(table, name, path);
   } catch (const Error& error) {
     Fail(OPBOOK_ERROR_LOAD, error.what(), " (while loading ", shown, ")");
   }
-  return *(registry.current[{name, false}] = library);
+  if (is_listed) registry.current[{name, false}] = library;
+  return *library;
 }
 
 const Op* Lookup(const Library& library, const std::string& name) {
@@ -77,17 +78,21 @@ const Op* Lookup(const Library& library, const std::string& name) {
 
 }  // namespace
 
-const Library& LoadLibrary(const std::string& path, std::string name, const std::string& shown) {
+const Library& LoadLibrary(const std::string& path, std::string name, const std::string& shown, const std::string& variant) {
   if (name.empty()) name = StemOf(path);
   CheckName(name);
-  return Load(path, name, shown.empty() ? path : shown);
+  return Load(path, name, shown.empty() ? path : shown, variant, true);
+}
+
+const Library& LoadUnlisted(const std::string& path, const std::string& name) {
+  return Load(path, name, path, "unlisted", false);
 }
 
 const Library& BuiltinLibrary(const std::string& folder) {
   static std::atomic<const Library*> library{nullptr};
   if (!library) {
     const std::string path = BestBuildOf((folder.empty() ? RuntimeFolder() : folder) + "/ops.so");
-    library = &Load(path, kBuiltinName, path);
+    library = &Load(path, kBuiltinName, path, "", true);
   }
   return *library;
 }

@@ -70,21 +70,22 @@ State::Entry::~Entry() {
   state_.mutex_.unlock();
 }
 
-void* State::Entry::ForForward(const OpbookTensor* inputs, OpbookDevice device, uint64_t* epoch) {
-  const Node& node = state_.node();
+void* State::Entry::ForForward(const Node& node, const OpbookTensor* inputs, const OpbookDeviceTable& table, uint64_t* epoch) {
+  const OpbookDevice device = table.device;
   if (!state_.created_) {
-    const Attribute& create = *node.op().create_state;
+    const Attribute& create = *node.op().Find("FCreateOpState", table.name);
     OpbookCreateArgs args{sizeof args, node.abi(), inputs, nullptr, nullptr};
     Sink sink(node.name());
     sink.Check(create.function(create.closure, &args, &sink));
     state_.object_ = args.object;
     state_.destroy_ = args.destroy;
+    state_.maker_ = node.shared_from_this();
     state_.device_ = device;
     state_.created_ = true;
     Tell(state_, "created");
   }
   if (device.type != state_.device_.type || device.id != state_.device_.id) {
-    Fail(OPBOOK_ERROR_VALUE, node.name(), ": this instance's state was made on another device");
+    Fail(OPBOOK_ERROR_VALUE, node.name(), ": this instance's state was made on another device. Make an instance for each");
   }
   *epoch = ++state_.epoch_;
   return state_.object_;

@@ -1,6 +1,8 @@
 // Op state, and what else a forward call leaves for its backward.
 #pragma once
 
+#include <opbook/runtime.h>
+
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -33,7 +35,8 @@ class State {
     ~Entry();
 
     // Makes the object if there is none, and sets `epoch` to the number of this forward call.
-    void* ForForward(const OpbookTensor* inputs, OpbookDevice device, uint64_t* epoch);
+    // `caller` makes it: the state's own node, or that of the same op in a build for the device.
+    void* ForForward(const Node& caller, const OpbookTensor* inputs, const OpbookDeviceTable& table, uint64_t* epoch);
     // An error if a forward call has come after number `epoch`, unless the state is a cache.
     void* ForBackward(uint64_t epoch) const;
 
@@ -42,7 +45,7 @@ class State {
   };
 
  private:
-  std::shared_ptr<const Node> node_;
+  std::shared_ptr<const Node> node_, maker_;
   uint64_t serial_;
   std::mutex mutex_;
   std::atomic<std::thread::id> holder_{};

@@ -112,6 +112,11 @@ void Compute(void* closure, OpbookComputeArgs& args, OpbookError* error) {
   OpContext(&args, error).ParallelFor(first.Size(), kGrain, piece);
 }
 
+template <int kOrder>
+void Launch(void* closure, OpbookComputeArgs& args, OpbookError*) {
+  static_cast<const FormulaKernels*>(closure)->cuda[kOrder](ParamsOf(args), args);
+}
+
 // Both orders alike: the next op takes this one's inputs, and then its outputs' gradients.
 NodeEntries Gradient(const Node& node, Span<const NodeEntry> out_grads) {
   NodeEntries arguments(node.inputs.begin(), node.inputs.end());
@@ -119,7 +124,8 @@ NodeEntries Gradient(const Node& node, Span<const NodeEntry> out_grads) {
   return node.MakeGradNode(("_backward_" + std::string(node.attrs.op_name())).c_str(), arguments);
 }
 
-void Define(OpDraft* op, OpbookFunction compute, FormulaKernels* kernels) {
+template <int kOrder>
+void Define(OpDraft* op, FormulaKernels* kernels) {
   // The loops read all inputs at one index before they write any output there.
   std::vector<int> pairs;
   for (size_t input = 0; input < op->inputs.size(); ++input) {
@@ -129,7 +135,8 @@ void Define(OpDraft* op, OpbookFunction compute, FormulaKernels* kernels) {
   }
   op->Set("FInplaceOption", pairs);
   op->Set("THandlesReq", true);
-  op->Set("FCompute", "cpu", compute, kernels);
+  if (kernels->curvature) op->Set("FCompute", "cpu", Kernel<Compute<kOrder>>, kernels);
+  if (kernels->cuda[kOrder]) op->Set("FCompute", "cuda", Kernel<Launch<kOrder>>, kernels);
 }
 
 // The op that computes the gradient of `op`.
@@ -162,9 +169,9 @@ void SetFormula(OpDraft* op, const char* const* inputs, int count, const Formula
   first->Set("THandlesNullGrads", true);
 
   auto* shared = new FormulaKernels(kernels);
-  Define(op, Guarded<OpbookComputeArgs, Compute<0>>, shared);
-  Define(first, Guarded<OpbookComputeArgs, Compute<1>>, shared);
-  Define(second, Guarded<OpbookComputeArgs, Compute<2>>, shared);
+  Define<0>(op, shared);
+  Define<1>(first, shared);
+  Define<2>(second, shared);
 }
 
 }  // namespace opbook::detail

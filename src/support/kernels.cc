@@ -27,6 +27,11 @@ void OpContext::Run(int64_t count, int64_t grain, const void* closure, Piece pie
   if (loop.first_failure) std::rethrow_exception(loop.first_failure);
 }
 
+void OpContext::FailNotPortable() {
+  detail::Fail(OPBOOK_ERROR_RUNTIME, "on the GPU the body of ForEach must be an OPBOOK_LAMBDA; got ",
+               "a plain lambda, which has no device code");
+}
+
 void* OpContext::Scratch(int64_t count, int64_t itemsize) const {
   OPBOOK_CHECK(count >= 0 && count <= INT64_MAX / itemsize, "TempSpace was asked for ", count,
                " items");
@@ -46,6 +51,9 @@ void OpContext::AllocateOutput(int index, const TShape& shape) const {
 }
 
 namespace detail {
+
+const CudaGuard* cuda_guard = nullptr;
+
 namespace {
 
 constexpr const char* kIgnored = "which the op lists in FIgnoreInputs";
@@ -168,26 +176,28 @@ void BackwardNeeds(void* closure, OpbookQueryArgs& args, OpbookError* error) {
 }  // namespace
 
 void SetAttr(AttrKey key, FCompute::Type function) {
-  key.op->Set(key.name, key.device, Guarded<OpbookComputeArgs, Compute>, ToClosure(function));
+  key.op->Set(key.name, key.device, Kernel<Compute>, ToClosure(function));
 }
 
 void SetAttr(AttrKey key, FStatefulCompute::Type function) {
-  key.op->Set(key.name, key.device, Guarded<OpbookComputeArgs, StatefulCompute>,
+  key.op->Set(key.name, key.device, Kernel<StatefulCompute>,
               ToClosure(function));
 }
 
 void SetAttr(AttrKey key, FCreateOpState::Type function) {
-  key.op->Set(key.name, nullptr, Guarded<OpbookCreateArgs, CreateState>, ToClosure(function));
+  // The op's own state serves every device that has none of its own.
+  const char* device = std::strcmp(key.device, "cuda") == 0 ? key.device : nullptr;
+  key.op->Set(key.name, device, Guarded<OpbookCreateArgs, CreateState>, ToClosure(function));
 }
 
 void SetForward(OpDraft* op, const char* device, void (*forward)(const ForwardCall&)) {
-  op->Set("FCompute", device, Guarded<OpbookComputeArgs, Forward>, ToClosure(forward));
+  op->Set("FCompute", device, Kernel<Forward>, ToClosure(forward));
 }
 
 void SetBackward(OpDraft* op, const char* device, void (*backward)(const BackwardCall&),
                  std::initializer_list<const char*> needs) {
   op->backward_needs.insert(op->backward_needs.end(), needs.begin(), needs.end());
-  op->Set("FBackward", device, Guarded<OpbookComputeArgs, Backward>, ToClosure(backward));
+  op->Set("FBackward", device, Kernel<Backward>, ToClosure(backward));
   op->Set("FBackwardNeeds", nullptr, Guarded<OpbookQueryArgs, BackwardNeeds>, op);
 }
 

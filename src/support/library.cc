@@ -9,6 +9,25 @@ std::vector<OpDraft*>& Drafts() {
   return *drafts;
 }
 
+std::vector<OpDraft*>& Extensions() {
+  static auto* drafts = new std::vector<OpDraft*>();
+  return *drafts;
+}
+
+// Moves an extension's kernels to its op. Sources start in any order, so this waits until all have.
+void Merge(OpDraft* extension) {
+  OpDraft* op = nullptr;
+  for (OpDraft* draft : Drafts()) op = draft->name == extension->name ? draft : op;
+  if (!op) return extension->Refuse("OPBOOK_EXTEND_OP names it, but no source registers it");
+  for (const AttributeDraft& added : extension->attributes) {
+    if (added.device.empty()) continue;
+    if (!op->Has(added.name.c_str()) && (added.name == "FBackward" || added.name == "FCreateOpState")) {
+      extension->Refuse("OPBOOK_EXTEND_OP sets " + added.name + ", but the op itself has none");
+    }
+    op->Set(added.name.c_str(), added.device.c_str(), added.function, added.closure);
+  }
+}
+
 bool IsOutput(Role role) { return role == Role::kOutput || role == Role::kHiddenOutput; }
 
 void SetDefault(OpDraft* op, const char* attribute, const Value& value) {
@@ -102,6 +121,16 @@ const OpbookOp* Finish(OpDraft* op) {
 OpbookLibrary BuildTable() noexcept {
   OpbookLibrary table{sizeof table, OPBOOK_ABI_VERSION, 0, nullptr, OPBOOK_ISA_TAG, nullptr};
   static auto* ops = new std::vector<const OpbookOp*>();
+  const auto is_wrong = [&](OpDraft* op) {
+    if (op->mistake.empty()) return false;
+    op->mistake = op->name + ": " + op->mistake;
+    table.error = op->mistake.c_str();
+    return true;
+  };
+  for (OpDraft* extension : Extensions()) {
+    Merge(extension);
+    if (is_wrong(extension)) return table;
+  }
   for (OpDraft* op : Drafts()) {
     try {
       ops->push_back(Finish(op));
@@ -110,11 +139,7 @@ OpbookLibrary BuildTable() noexcept {
     } catch (...) {
       op->Refuse("declaring its parameters threw an exception");
     }
-    if (!op->mistake.empty()) {
-      op->mistake = op->name + ": " + op->mistake;
-      table.error = op->mistake.c_str();
-      return table;
-    }
+    if (is_wrong(op)) return table;
   }
   table.num_ops = static_cast<int32_t>(ops->size());
   table.ops = ops->data();
@@ -132,6 +157,10 @@ bool OpDraft::Has(const char* attribute) const {
 
 void OpDraft::Set(const char* attribute, const char* device, OpbookFunction function, void* closure,
                   const Value& value) {
+  if (device && std::strcmp(device, "cpu,cuda") == 0) {
+    Set(attribute, "cpu", function, closure, value);
+    return Set(attribute, "cuda", function, closure, value);
+  }
   const AttributeDraft draft{attribute, device ? device : "", function, closure, value};
   if (function && !closure) Refuse(draft.name + " was set to a null function");
   for (AttributeDraft& known : attributes) {
@@ -147,6 +176,12 @@ OpDraft* NewOp(const char* name) {
   Drafts().push_back(new OpDraft());
   Drafts().back()->name = name;
   return Drafts().back();
+}
+
+OpDraft* NewExtension(const char* name) {
+  Extensions().push_back(new OpDraft());
+  Extensions().back()->name = name;
+  return Extensions().back();
 }
 
 void Describe(OpDraft* op, const char* text) { op->doc = text; }

@@ -35,6 +35,24 @@ int Guarded(void* closure, void* args, OpbookError* error) noexcept {
   }
 }
 
+// What runs before and after each kernel for the GPU. Null unless cuda/guard.cu is linked in.
+struct CudaGuard {
+  void (*enter)(int device);
+  void (*leave)();
+};
+extern const CudaGuard* cuda_guard;
+
+template <void (*kBody)(void* closure, OpbookComputeArgs& args, OpbookError* error)>
+void OnItsDevice(void* closure, OpbookComputeArgs& args, OpbookError* error) {
+  const CudaGuard* guard = args.device.type == OPBOOK_DEVICE_CPU ? nullptr : cuda_guard;
+  if (guard) guard->enter(args.device.id);
+  kBody(closure, args, error);
+  if (guard) guard->leave();
+}
+
+template <void (*kBody)(void* closure, OpbookComputeArgs& args, OpbookError* error)>
+constexpr OpbookFunction Kernel = Guarded<OpbookComputeArgs, OnItsDevice<kBody>>;
+
 // ---- An op while it is being registered ----
 
 struct FieldDraft {

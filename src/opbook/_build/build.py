@@ -2,15 +2,19 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from opbook._build import cache
 from opbook._build.project import SOURCE_SUFFIXES, Project, from_folder, from_settings
+from opbook._devices.kernels import builds_of
 from opbook._errors import BuildError, LoadError
 from opbook._library import Library, check_name, load_in_place
 
 StrPath = str | os.PathLike[str]
+
+_told: set[str] = set()
 
 
 def _read_sources(paths: Sequence[str]) -> Project:
@@ -31,6 +35,19 @@ def _read_sources(paths: Sequence[str]) -> Project:
     return dataclasses.replace(project, sources=tuple(dict.fromkeys(project.sources)))
 
 
+def _has_nvcc(name: str) -> bool:
+    """If not, says so, once for each library."""
+    from opbook._build.nvcc import HOW_TO_GET, find_nvcc
+
+    if find_nvcc():
+        return True
+    if name not in _told:
+        _told.add(name)
+        message = f"no nvcc was found, so {name} runs on the CPU and the simulator only"
+        print(f"opbook: {message}. {HOW_TO_GET}", file=sys.stderr)
+    return False
+
+
 def build(
     *sources: StrPath | Sequence[StrPath],
     name: str | None = None,
@@ -39,12 +56,16 @@ def build(
     library_dirs: Sequence[StrPath] = (),
     flags: Sequence[str] = (),
     link_flags: Sequence[str] = (),
+    cuda_flags: Sequence[str] = (),
+    cuda_libraries: Sequence[StrPath] = (),
+    device: str = "cpu",
     verbose: bool = False,
 ) -> Library:
-    """Compile C++ or C sources into an op library, and load it.
+    """Compile C++, C or CUDA sources into an op library, and load it.
 
     The result is cached. After an edit to a source, or to a header that it includes, the next call
-    builds again and returns the new code; op objects made earlier keep running the old.
+    builds again and returns the new code; op objects made earlier keep running the old. The
+    builds for a GPU and for the simulator are made when an op is first called there.
 
     Parameters
     ----------
@@ -63,14 +84,23 @@ def build(
         More options for the compiler and the linker, one word in each item.
     link_flags
         More options for the linker alone.
+    cuda_flags
+        More options for nvcc.
+    cuda_libraries
+        Libraries that only the build for a GPU links, such as ``"cublas"``.
+    device
+        ``"cuda"`` or ``"sim"`` makes that build now. With ``"cuda"``, which needs nvcc but no GPU,
+        the library's ``path`` is a file that holds the CUDA kernels too.
     verbose
         Print each command that is run.
     """
     # Imported here to keep `import opbook` quick.
-    from opbook._build.link import make_library
+    from opbook._build.link import Builder
     from opbook._build.toolchain import find_toolchain
 
     check_name("build", name)
+    if not isinstance(device, str) or device not in ("cpu", "cuda", "sim"):
+        raise ValueError(f"build: device must be 'cpu', 'cuda' or 'sim'; got {device!r}")
     flat = [p for item in sources for p in (item if isinstance(item, list | tuple) else [item])]
     if not flat:
         raise TypeError("build: expected at least one source file or folder")
@@ -81,20 +111,22 @@ def build(
         "library_dirs": library_dirs,
         "flags": flags,
         "link_flags": link_flags,
+        "cuda_flags": cuda_flags,
+        "cuda_libraries": cuda_libraries,
     }
     given = from_settings(settings, Path(), "build")
     first = Path(given.sources[0])
     try:
         project = _read_sources(given.sources) + dataclasses.replace(given, sources=())
         name = name or (first.name if first.is_dir() else first.stem)
-        toolchain = find_toolchain(verbose)
-        path = make_library(project, name, toolchain)
+        builder = Builder(project, name, find_toolchain(verbose))
+        path = builder.for_cpu()
         try:
-            library = load_in_place(path, name, first)
+            library = load_in_place(path, name, first, builder)
         except LoadError:
             cache.discard(path.parent)  # It may be the cached file that is damaged.
-            path = make_library(project, name, toolchain)
-            library = load_in_place(path, name, first)
+            path = builder.for_cpu()
+            library = load_in_place(path, name, first, builder)
     except LoadError as error:
         raise BuildError(str(error)) from None
     except OSError as error:
@@ -103,4 +135,14 @@ def build(
         raise BuildError(f"{error}{advice}") from error
     cache.prune()
     library._path = path
+    wants_nvcc = device == "cuda" or (device == "cpu" and bool(builder.cuda_sources))
+    if wants_nvcc and not _has_nvcc(name):
+        return library
+    if device != "cpu":
+        builds = builds_of(library._core)
+        builds.ops(device)
+        built = builds.built(device)
+        for failure in built.failures if built else []:
+            print(f"opbook: a formula stays on the CPU: {failure}", file=sys.stderr)
+        library._path = built.path if built and device == "cuda" else path
     return library

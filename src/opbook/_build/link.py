@@ -1,15 +1,28 @@
-"""From sources to a shared object in the cache."""
+"""From sources to a shared object in the cache: for the CPU, for CUDA or for the simulator."""
 
 import os
 import re
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from opbook._build import cache
-from opbook._build.objects import compile_source
+from opbook._build import cache, objects, simulate
+from opbook._build.nvcc import HOW_TO_GET, REPORT, Nvcc, find_nvcc
 from opbook._build.project import Project
-from opbook._build.support import Support
+from opbook._build.scan import Scan, scan
+from opbook._build.support import Support, shared_flags
 from opbook._build.toolchain import Toolchain
+from opbook._errors import BuildError
+from opbook._paths import ROOT
+
+
+@dataclass
+class Built:
+    path: Path
+    reports: list[Path] = field(default_factory=list)  # nvcc's, of what each kernel uses
+    failures: list[BuildError] = field(default_factory=list)  # of formulas that stay on the CPU
 
 
 def _outside_libraries(project: Project) -> list[str]:
@@ -27,21 +40,137 @@ def _link_arguments(project: Project) -> list[str]:
     return [*arguments, *project.flags, *project.link_flags]
 
 
-def make_library(project: Project, name: str, toolchain: Toolchain) -> Path:
-    support = Support(toolchain, project.flags)
+def _all(jobs: Iterable[Callable[[], list[Path]]]) -> list[Path]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [path for paths in pool.map(lambda job: job(), jobs) for path in paths]
+
+
+class Builder:
+    """The builds of one project, with its sources as they are now."""
+
+    def __init__(self, project: Project, name: str, toolchain: Toolchain) -> None:
+        self._project = project
+        self._name = name
+        self._toolchain = toolchain
+        self._support = Support(toolchain, project.flags)
+        self.cuda_sources = [scan(s, project) for s in project.sources if s.endswith(".cu")]
+        self._cxx_sources = [source for source in project.sources if not source.endswith(".cu")]
+        self._cpu_objects: dict[str, Path] = {}
+        self._cuda_arguments: list[str] = []
+
+    @property
+    def variant(self) -> str:
+        """Stands for what goes into the builds for a device, and not into the CPU's."""
+        project = self._project
+        digests = [source.digest for source in self.cuda_sources]
+        return cache.digest([*digests, *project.cuda_flags, "", *project.cuda_libraries])
+
+    def _compile(self, source: str, extra: Sequence[str] = ()) -> list[Path]:
+        stand_ins = ["-isystem", str(simulate.HEADERS)] if self.cuda_sources else []
+        arguments = (self._project, self._toolchain, self._support, [*stand_ins, *extra])
+        return [objects.compile_source(source, *arguments)]
+
+    def _compile_for_cpu(self, source: str) -> list[Path]:
+        (self._cpu_objects[source],) = self._compile(source)
+        return [self._cpu_objects[source]]
+
+    def _host_half(self, source: Scan) -> list[Path]:
+        """A .cu file that registers ops, or that others call, must be in the CPU's build too."""
+        try:
+            return [simulate.compile_source(source, self._project, self._toolchain, False)]
+        except BuildError:
+            if not find_nvcc():
+                raise
+        nvcc = self._nvcc()
+        self._cuda_arguments = nvcc.link_arguments(self._project)
+        return [nvcc.compile(source, self._project)]
+
+    def host_halves(self) -> list[str]:
+        """What the linker needs for those files."""
+        sources = [source for source in self.cuda_sources if not source.is_only_cuda]
+        found = _all(partial(self._host_half, source) for source in sources)
+        found += self._support.simulator_objects(False) if sources else []
+        return [*map(str, found), *self._cuda_arguments]
+
+    def _link(self, inputs: Sequence[object], suffix: str) -> Path:
+        project, toolchain = self._project, self._toolchain
+        arguments = [*toolchain.link_flags(project.flags), *map(str, inputs), *_link_arguments(project)]
+        plain_name = re.sub(r"[^\w-]", "_", self._name)[:100]
+        file = f"lib{plain_name}{suffix}.so"
+        key = cache.digest([*toolchain.identity(arguments), file, *_outside_libraries(project)])
+
+        def link(folder: Path) -> None:
+            toolchain.run([*arguments, "-o", folder / file], f"linking {self._name}")
+
+        return cache.entry("libraries", key, link) / file
+
+    def for_cpu(self) -> Path:
         # A library in plain C brings its own table, and needs none of our code.
-        is_cxx = not all(source.endswith(".c") for source in project.sources)
-        ours = pool.submit(support.objects if is_cxx else list)
-        objects = list(pool.map(lambda s: compile_source(s, project, toolchain, support), project.sources))
-        objects += ours.result()
+        is_cxx = not all(source.endswith(".c") for source in self._project.sources)
+        with ThreadPoolExecutor(1) as pool:
+            ours = pool.submit(self._support.objects if is_cxx else list)
+            theirs = _all(partial(self._compile_for_cpu, source) for source in self._cxx_sources)
+            return self._link([*theirs, *ours.result(), *self.host_halves()], "")
 
-    arguments = [*toolchain.link_flags(project.flags), *map(str, objects), *_link_arguments(project)]
-    plain_name = re.sub(r"[^\w-]", "_", name)[:100]
-    file = f"lib{plain_name}.so"
-    key = cache.digest([*toolchain.identity(arguments), file, *_outside_libraries(project)])
+    def _nvcc(self) -> Nvcc:
+        path = find_nvcc()
+        if not path:
+            raise BuildError(f"building {self._name} for CUDA needs nvcc, and none was found. {HOW_TO_GET}")
+        return Nvcc(path, self._toolchain)
 
-    def link(folder: Path) -> None:
-        toolchain.run([*arguments, "-o", folder / file], f"linking {name}")
+    def _check_unchanged(self) -> None:
+        """A build for a device must be of the same code as the CPU's, which was made earlier."""
+        try:
+            is_same = all(scan(s.path, self._project) == s for s in self.cuda_sources) and all(
+                self._compile(source) == [made] for source, made in self._cpu_objects.items()
+            )
+        except (OSError, BuildError):
+            is_same = False
+        if not is_same:
+            raise BuildError(
+                f"the sources of {self._name} have changed since it was built, and its build for "
+                "a device is made on first use. Call opbook.build again"
+            )
 
-    return cache.entry("libraries", key, link) / file
+    def for_device(self, kind: str) -> Built | None:
+        """A whole library that has the CUDA kernels too; None if the sources have none.
+
+        ``kind`` is "cuda" or "sim".
+        """
+        self._check_unchanged()
+        project = self._project
+        scans = self.cuda_sources + [scan(source, project) for source in self._cxx_sources]
+        if not any(source.is_for_device for source in scans):
+            return None
+        nvcc = self._nvcc() if kind == "cuda" else None
+        failures: list[BuildError] = []
+
+        def compile_as_cuda(source: Scan, settings: Project) -> list[Path]:
+            try:
+                if nvcc:
+                    return [nvcc.compile(source, settings)]
+                return [simulate.compile_source(source, settings, self._toolchain, True)]
+            except BuildError as error:
+                if source.asks_for_cuda:
+                    raise
+                failures.append(error)  # A formula may call what only the host has.
+                return self._compile(source.path)
+
+        def compile_plain(source: Scan) -> list[Path]:
+            # The built-in ops were optimised when opbook was installed, and run from there.
+            return self._compile(source.path, ["-O0"] if self._name == "opbook" else [])
+
+        plain = Project(flags=tuple(shared_flags(project.flags)))
+        guard = scan(str(ROOT / "support" / "cuda" / "guard.cu"), plain)
+        # Of two copies of an inline function the linker keeps the first, which must be watched.
+        jobs: list[Callable[[], list[Path]]] = [
+            *(partial(compile_as_cuda, s, project) for s in scans if s.is_for_device),
+            partial(compile_as_cuda, guard, plain),
+            *(partial(compile_plain, s) for s in scans if not s.is_for_device),
+            self._support.objects,
+            *([] if nvcc else [partial(self._support.simulator_objects, True)]),
+        ]
+        made = _all(jobs)
+        path = self._link([*made, *(nvcc.link_arguments(project) if nvcc else [])], f".{kind}")
+        reports = [file.with_name(REPORT) for file in made if file.with_name(REPORT).exists()]
+        return Built(path, reports, failures)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from opbook._build import cache
@@ -46,10 +47,10 @@ def _cached(slot: Path) -> Path | None:
     return output if output.exists() else None
 
 
-def compile_source(source: str, project: Project, toolchain: Toolchain, support: Support) -> Path:
+def compile_source(source: str, project: Project, toolchain: Toolchain, support: Support, extra: Sequence[str]) -> Path:
     """The object file. Its path changes whenever anything that went into it does."""
     includes = [f"-I{folder}" for folder in (get_include(), *project.include_dirs)]
-    flags = [*toolchain.compile_flags(source), *includes, *project.flags]
+    flags = [*toolchain.compile_flags(source), *includes, *project.flags, *extra]
     for _ in range(_ATTEMPTS):
         started = time.time_ns()
         text = Path(source).read_bytes()
@@ -58,7 +59,7 @@ def compile_source(source: str, project: Project, toolchain: Toolchain, support:
         slot = cache.root() / "objects" / key
         if cache.find("objects", key) and (output := _cached(slot)):
             return output
-        header = support.header_flags() if _can_start_with_op_h(source, text) else []
+        header = support.header_flags() if _can_start_with_op_h(source, text) and "-O0" not in extra else []
         with cache.staging("objects", key) as work:
             if output := _cached(slot):
                 return output

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".c")
+SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".c", ".cu")
 BINDINGS = "bindings.cc"
 
 
@@ -25,6 +25,8 @@ class Project:
     libraries: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    cuda_libraries: tuple[str, ...] = ()
 
     def __add__(self, other: "Project") -> "Project":
         pairs = zip(dataclasses.astuple(self), dataclasses.astuple(other), strict=True)
@@ -49,7 +51,7 @@ def from_settings(settings: dict[str, Any], base: Path, where: str) -> Project:
             raise ValueError(f"{where}: {key} must not hold an empty string or a NUL; got {texts}")
         lists[key] = tuple(
             os.path.abspath(base / text)
-            if key in ("sources", "include_dirs", "library_dirs") or (key == "libraries" and "/" in text)
+            if key in ("sources", "include_dirs", "library_dirs") or (key.endswith("libraries") and "/" in text)
             else text
             for text in texts
         )

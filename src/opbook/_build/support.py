@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,11 +14,11 @@ from opbook._paths import ROOT, get_include
 @functools.cache
 def installation_digest() -> str:
     """Stands for opbook's headers and support sources. Their times matter to a precompiled header."""
-    files = sorted([*(ROOT / "include" / "opbook").iterdir(), *(ROOT / "support").iterdir()])
+    files = sorted([*(ROOT / "include" / "opbook").iterdir(), *(ROOT / "support").rglob("*.*")])
     return cache.digest([cache.digest_files(files), *(str(f.stat().st_mtime) for f in files)])
 
 
-def _shared_flags(flags: Sequence[str]) -> list[str]:
+def shared_flags(flags: Sequence[str]) -> list[str]:
     """The user's flags that can change our code: not their paths, warnings or own macros."""
     shared, words = [], iter(flags)
     for word in words:
@@ -35,7 +35,7 @@ class Support:
 
     def __init__(self, toolchain: Toolchain, flags: Sequence[str]) -> None:
         self._toolchain = toolchain
-        self._flags = [*toolchain.compile_flags(".cc"), f"-I{get_include()}", *_shared_flags(flags)]
+        self._flags = [*toolchain.compile_flags(".cc"), f"-I{get_include()}", *shared_flags(flags)]
         self.key = cache.digest([*toolchain.identity(self._flags), installation_digest()])
 
     def header_flags(self) -> list[str]:
@@ -49,10 +49,17 @@ class Support:
         return ["-include", str(cache.entry("headers", self.key, fill) / "op.h")]
 
     def objects(self) -> list[Path]:
-        sources = sorted((ROOT / "support").glob("*.cc"))
+        return self._objects(ROOT / "support", [], self.header_flags)
+
+    def simulator_objects(self, is_watched: bool) -> list[Path]:
+        """What stands in for the CUDA runtime. ``is_watched`` adds the sanitizers' hooks."""
+        return self._objects(ROOT / "support" / "sim", ["-DOPBOOK_DETAIL_DEVICE_ONLY"] * is_watched, list)
+
+    def _objects(self, home: Path, macros: list[str], header: Callable[[], list[str]]) -> list[Path]:
+        sources = sorted(home.glob("*.cc"))
 
         def fill(folder: Path) -> None:
-            flags = [*self._flags, *self.header_flags()]
+            flags = [*self._flags, *macros, *header()]
 
             def compile_one(source: Path) -> None:
                 arguments = [*flags, "-c", source, "-o", folder / f"{source.stem}.o"]
@@ -61,5 +68,5 @@ class Support:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 list(pool.map(compile_one, sources))
 
-        folder = cache.entry("support", self.key, fill)
+        folder = cache.entry("support", cache.digest([self.key, home.name, *macros]), fill)
         return [folder / f"{source.stem}.o" for source in sources]

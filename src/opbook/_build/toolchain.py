@@ -19,7 +19,7 @@ from opbook._errors import BuildError
 from opbook._paths import ROOT
 
 _MAX_OUTPUT_LINES = 60
-_PROBLEM = re.compile(r"error:|undefined (reference|symbol)|cannot find|multiple definition")
+_PROBLEM = re.compile(r"error:|error #|fatal +:|undefined (reference|symbol)|cannot find|multiple definition")
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,17 @@ class Toolchain:
         command = [*self.command, *map(str, arguments)]
         if self.verbose:
             print(shlex.join(command), file=sys.stderr)
-        done = _run(command)
+        done = run(command)
         if done.returncode != 0:
-            raise BuildError(_explain(done, doing))
+            raise BuildError(explain(done, doing))
         if done.stdout.strip():
             print(done.stdout.rstrip(), file=sys.stderr)
 
 
-def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+def run(command: Sequence[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         command,
+        cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -78,7 +79,7 @@ def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
     )
 
 
-def _explain(done: subprocess.CompletedProcess[str], doing: str) -> str:
+def explain(done: subprocess.CompletedProcess[str], doing: str) -> str:
     lines = done.stdout.splitlines()
     fallback = lines[0] if lines else f"the compiler ended with status {done.returncode}"
     cause = next((line for line in lines if _PROBLEM.search(line)), fallback)
@@ -105,7 +106,7 @@ def _cpu_model() -> str:
 @functools.cache
 def _version(command: tuple[str, ...], modified: float) -> str:
     try:
-        done = _run([*command, "--version"])
+        done = run([*command, "--version"])
     except OSError as error:
         raise BuildError(f"the C++ compiler {command[0]} cannot be run: {error}") from None
     if done.returncode != 0:

@@ -9,6 +9,8 @@ import numpy as np
 
 from opbook._arrays import as_inputs
 from opbook._check.compare import epsilon
+from opbook._devices.device import CPU, Device
+from opbook._devices.find import common_device, device_named, device_of, to_host
 from opbook._form import Form
 from opbook._graph.symbol import Symbol, Variable
 from opbook._op import Op
@@ -23,6 +25,7 @@ class Case:
     key: int
     label: str = ""  # how it differs from the example
     dy: Sequence[Any] | None = None  # the gradient of each visible output; by default random
+    device: Device = CPU  # where the kernels run. The inputs are on the host all the same.
 
     def but(self, label: str = "", **changes: Any) -> "Case":
         return dataclasses.replace(
@@ -86,19 +89,24 @@ def parse_example(op: Op, arrays: Sequence[Any], keywords: dict[str, Any], seed:
     for keyword in {"out", "req"} & set(keywords):
         raise TypeError(f"check: {keyword} cannot be given; the checker tries every req itself")
     named = {
-        k: stand_in(v) if isinstance(v, np.ndarray | list) and k not in _params(op) else v
+        k: stand_in(v) if (isinstance(v, list) or device_of(v)) and k not in _params(op) else v
         for k, v in keywords.items()
+        if k != "device"
     }
     result = op(*map(stand_in, arrays), **{"name": "example"} | named)
     node = (result if isinstance(result, Symbol) else result[0])._heads()[0].node
     assert node.form is not None
     values = [entry and given.get(entry.name, entry.node.constant) for entry in node.inputs]
+    places = zip((argument.name for argument in node.form.facts.inputs), map(device_of, values), strict=True)
+    device = common_device(places, op.name)
+    if keywords.get("device") is not None:
+        device = device_named(keywords["device"], "check")
     inputs = [
         x if x is None else np.array(x, Spec.of(x).dtype, order="C")
-        for x in as_inputs(node.form, values)
+        for x in as_inputs(node.form, list(map(to_host, values)))
     ]
     train, key, _ = node.options
-    case = Case(node.form, inputs, train is not False, seed if key is None else key)
+    case = Case(node.form, inputs, train is not False, seed if key is None else key, device=device)
     case.specs()
     return case
 

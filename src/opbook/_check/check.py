@@ -13,7 +13,11 @@ from opbook._check.report import CheckError, CheckReport, Result, not_checked, p
 from opbook._check.reproduce import reproduce
 from opbook._check.session import Session, take_survey
 from opbook._check.supervise import Supervisor, from_death
+from opbook._devices.device import CudaDevice
+from opbook._devices.find import device_of
+from opbook._devices.kernels import node_for
 from opbook._op import Op
+from opbook._sim.device import SIM
 
 CHECKS: dict[str, Callable[[Session], Iterable[Result]]] = {
     "bounds": buffers.check_bounds,
@@ -88,21 +92,38 @@ def _run_checks(supervisor: Supervisor, wanted: list[str]) -> Iterator[Result]:
         elif name in _NEED_REPEATS and not supervisor.survey.is_repeatable:
             yield not_checked(name, "two runs of the example differ")
         else:
-            yield from supervisor.run(name, function)
+            results = supervisor.run(name, function)
+            # A fault in a kernel would stop every later check in the same way.
+            if faults := [result for result in results if result.check == "simulator"]:
+                obstacle, outcome = "the simulator's finding must be fixed first", faults[0]
+                yield not_checked(name, obstacle)
+            yield from results
+    example = supervisor.example
+    if not obstacle and example.device is SIM and not example.form.facts.is_python:
+        yield passed("simulator", "no race, divergence, stray access or bad launch in any run")
+
+
+def _uses_a_gpu(arrays: Iterable[Any], params: dict[str, Any]) -> bool:
+    values = [*arrays, *params.values()]
+    values += [item for value in values if isinstance(value, list | tuple) for item in value]
+    devices = filter(None, map(device_of, values))
+    return str(params.get("device")).startswith("cuda") or not all(d.survives_fork for d in devices)
 
 
 def check(op: Op, /, *arrays: Any, **params: Any) -> CheckReport:
     """Look for what is wrong with an op, from one example call. The arrays are not changed.
 
     Pass the inputs and parameters as to the op, which trains unless ``train=False`` is among them.
-    The checks run in forked processes, so a crash or a hang is a finding. Returns a
-    :class:`CheckReport`, or raises :class:`CheckError` if anything failed.
+    The kernels run where the arrays are, or on the device that ``device=`` names. Except on a GPU
+    they run in forked processes, so a crash or a hang is a finding. Returns a :class:`CheckReport`,
+    or raises :class:`CheckError` if anything failed.
 
     These keywords are the checker's own. If the op has one of that name, add an underscore to ours.
 
     ``reference``
         A function that takes the inputs, as float64, and returns what the op should. It also gets
-        the aux arrays, the parameters and ``train``, if its signature has room for them.
+        the aux arrays, the parameters and ``train``, if its signature has room for them. On a
+        device the default is the op's own kernel for the CPU.
     ``skip``, ``only``
         Names of checks to turn off, or to run alone. ``skip`` also takes one result's name, such
         as ``"gradient of target"``.
@@ -125,13 +146,16 @@ def check(op: Op, /, *arrays: Any, **params: Any) -> CheckReport:
             parse_example(op, arrays, params, seed)
         yield from ()
 
-    for death in isolated(rehearse, lambda question: None, timeout):
+    for death in [] if _uses_a_gpu(arrays, params) else isolated(rehearse, lambda question: None, timeout):
         raise CheckError(CheckReport(op.name, [from_death("runs", death, timeout)]))
     example: Case = parse_example(op, arrays, params, seed)
+    if isinstance(example.device, CudaDevice):
+        node_for(example.form.core, example.device.kind)  # It is built once, and fails here.
 
     wanted = [name for name in options["only"] if name not in skip]
     supervisor = Supervisor(example, options["reference"], seed, timeout)
     supervisor.survey.muted = set(skip)
+    supervisor.survey.has_reference = options["reference"] is not None
     results = [
         not_checked(result.check, "turned off", result.subject)
         if result.status == "failed" and result.name in skip and result.subject

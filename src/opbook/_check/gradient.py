@@ -1,6 +1,7 @@
 """The op's gradient, and the gradient of that, against finite differences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from opbook._check.case import Case, random_like
 from opbook._check.compare import element, epsilon, magnitude, numbers
 from opbook._check.jacobian import Jacobian
+from opbook._check.offload import watching
+from opbook._devices.find import to_host
 from opbook._check.report import Result, failed, not_checked, passed
 from opbook._check.runner import Run
 from opbook._check.session import Session
@@ -198,15 +201,21 @@ def check_second_gradient(session: Session) -> Iterator[Result]:
     dy, data = session.runner.run(case).dy, session.data(case)
     signals = [i for i, grad in enumerate(dy) if epsilon(grad.dtype)]
 
+    device, title = case.device, f"the gradient of {case.form.facts.name}"
+
+    def on_device(function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        with watching(case.where, title):
+            return function(*map(device.put, arrays))
+
     def gradient(*values: Any) -> tuple[Any, ...]:
         def call(*xs: Any) -> tuple[Any, ...]:
             given = dict(zip(data, xs, strict=True))
-            inputs = [given.get(i, x if x is None else x.copy()) for i, x in enumerate(case.inputs)]
+            inputs = [given.get(i, x if x is None else device.put(x.copy())) for i, x in enumerate(case.inputs)]
             outputs = tape.call(case.form, inputs, Options(case.train, case.key))
             return tuple(outputs[i] for i in signals)
 
         session.runner.seed_globals(case)
-        session.runner.note(case, f"the gradient of {case.form.facts.name}")
+        session.runner.note(case, title)
         return vjp(call, *values[: len(data)])[1](values[len(data) :])
 
     point = [case.inputs[i] for i in data] + [dy[i] for i in signals]
@@ -216,10 +225,11 @@ def check_second_gradient(session: Session) -> Iterator[Result]:
     if not data:
         yield not_checked("second gradient", "the op has no input to vary")
         return
-    outputs, pullback = vjp(gradient, *point)
+    results, pullback = on_device(partial(vjp, gradient), point)
+    outputs = list(map(to_host, results))
     weights = [random_like(y, session.rng) for y in outputs]
     try:
-        grads = pullback(weights)
+        grads = list(map(to_host, on_device(lambda *dy: pullback(dy), weights)))
     except NotImplementedError:
         yield not_checked("second gradient", "the op refuses to give one")
         return
@@ -228,7 +238,8 @@ def check_second_gradient(session: Session) -> Iterator[Result]:
 
         def f(value: Array, which: int = which) -> Sequence[Array] | None:
             try:
-                return gradient(*point[:which], value, *point[which + 1 :])
+                moved = [*point[:which], value, *point[which + 1 :]]
+                return list(map(to_host, on_device(gradient, moved)))
             except Exception:
                 return None
 

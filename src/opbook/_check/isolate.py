@@ -25,11 +25,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from opbook import _core
+from opbook._devices import kernels
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 _BOARD_BYTES = 1 << 16
+_BUILD_SECONDS = 1800
 
 
 @dataclass
@@ -60,6 +62,32 @@ class Parent:
         self._pipe.send(("question", question))
         return self._pipe.recv()
 
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For the compiler, whose time is not the op's."""
+        self._board[:8] = struct.pack("q", time.monotonic_ns() + _BUILD_SECONDS * 10**9)
+        try:
+            yield
+        finally:
+            self._board[:8] = struct.pack("q", time.monotonic_ns())
+
+    def in_fresh_copy(self, function: Callable[[], Any]) -> Any:
+        """Call a function in a copy of this child, which it cannot change. None if that fails."""
+        ours, theirs = _pipe()
+        copy = _fork()
+        if copy == 0:
+            try:
+                theirs.send(function())
+            finally:
+                os._exit(0)
+        theirs.close()
+        try:
+            return ours.recv()
+        except EOFError:
+            return None
+        finally:
+            os.waitpid(copy, 0)
+
 
 def _prepare_child(faults: int) -> None:
     import resource
@@ -87,7 +115,9 @@ def _be_child(
 ) -> NoReturn:
     try:
         _prepare_child(faults)
-        for item in work(Parent(pipe, board)):
+        parent = Parent(pipe, board)
+        kernels.while_building = parent.off_the_clock
+        for item in work(parent):
             pipe.send(("item", item))
         pipe.send(("done", None))
     except SystemExit:
@@ -154,21 +184,3 @@ def isolated(
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             place = struct.unpack("qq", fault) if len(fault) == 16 else ()
             yield Death("" if is_hung else how, pickle.loads(board[16:]), *place)
-
-
-def in_fresh_copy(function: Callable[[], Any]) -> Any:
-    """Call a function in a copy of this child, which it thus cannot change. None if that fails."""
-    ours, theirs = _pipe()
-    copy = _fork()
-    if copy == 0:
-        try:
-            theirs.send(function())
-        finally:
-            os._exit(0)
-    theirs.close()
-    try:
-        return ours.recv()
-    except EOFError:
-        return None
-    finally:
-        os.waitpid(copy, 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from opbook._build import cache
 from opbook._check.case import Case
+from opbook._devices.device import CPU
 from opbook._signature import HAS_DEFAULT
 from opbook._types import Array
 
@@ -74,6 +75,7 @@ def reproduce(example: Case, options: dict[str, Any], has_reference: bool) -> st
     }
     settings |= {} if example.train else {"train": False}
     settings |= {"key": example.key} if example.key != options.get("seed", 0) else {}
+    settings |= {} if example.device is CPU else {"device": example.device.name}
     settings |= {name + "_" * (name in params): value for name, value in options.items()}
     arguments += [f"{name}={_literal(value)}" for name, value in settings.items()]
     arguments += ["reference=reference"] if has_reference else []

@@ -42,8 +42,9 @@ class _Kernel:
         )
         if not self.facts.is_backward:
             runner.seed_globals(case)
-        runner.note(case.but(f"with req {mode}"), self.facts.name)
-        return _core.invoke(self.call.form.core, inputs, outs, req, visit, None)
+        case = case.but(f"with req {mode}")
+        runner.note(case, self.facts.name)
+        return runner.invoke(case, self.call.form, inputs, outs, req, visit)
 
     def name(self, index: int) -> str:
         return f"{self.facts.name}'s {self.facts.outputs[index].name}"

@@ -1,6 +1,7 @@
 """Running a case kernel by kernel, on copies, in memory of the checker's choosing."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from opbook import _core
 from opbook._check.case import Case, random_like
 from opbook._check.isolate import Parent
 from opbook._check.memory import SCRATCH, Memory, Region
+from opbook._check.offload import invoke_on
+from opbook._devices.device import CudaDevice
 from opbook._form import Form
 from opbook._types import NULL, WRITE, Array, Spec
 
@@ -100,12 +103,25 @@ class Runner:
                 memory.new(a.name, spec) if spec and spec.known and want else None
                 for a, spec, want in zip(facts.outputs, specs[len(inputs) :], wanted, strict=True)
             ]
-        _core.set_allocator(allocate)
         self.note(case, facts.name, memory)
         req = [WRITE if want else NULL for want in wanted]
-        return KernelCall(
-            form, inputs, used, _core.invoke(form.core, used, outs, req, visit, None), wanted
-        )
+        outputs = self.invoke(case, form, used, outs, req, visit, allocate)
+        return KernelCall(form, inputs, used, outputs, wanted)
+
+    def invoke(
+        self,
+        case: Case,
+        form: Form,
+        inputs: list[Any],
+        outs: list[Any] | None,
+        req: list[int],
+        visit: _core.Visit,
+        allocate: Callable[..., Array] = np.zeros,
+    ) -> list[Any]:
+        if isinstance(case.device, CudaDevice):
+            return invoke_on(case.device, case.where, form.core, inputs, outs, req, visit, allocate)
+        _core.set_allocator(allocate)
+        return _core.invoke(form.core, inputs, outs, req, visit, None)
 
     def forward(
         self, case: Case, memory: Memory | None = None, state: _core.State | None = None

@@ -21,6 +21,7 @@ FLOAT64, FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 class Survey:
     muted: set[str] = field(default_factory=set)  # the checks and results that are turned off
     labels: set[int] = field(default_factory=set)  # inputs that hold indices or classes
+    has_reference: bool = False
     uses_globals: bool = False
     is_repeatable: bool = True
     has_gradient: bool = True

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from opbook import _core
 from opbook._check.case import Case
 from opbook._check.compare import first_difference
-from opbook._check.isolate import in_fresh_copy
 from opbook._check.report import Result, failed, not_checked, passed
 from opbook._check.resize import lengthened
 from opbook._check.session import Session
+from opbook._devices.device import CPU
 from opbook._types import Array
 
 _GLOBAL = (
@@ -57,6 +57,7 @@ def _leak(
 
 def check_state(session: Session) -> Iterator[Result]:
     example, facts = session.example, session.example.form.facts
+    in_fresh_copy = session.parent.in_fresh_copy
     cases = [example, session.nearby(example, label="").but(key=example.key + 1 & 2**64 - 1)]
     alone = [in_fresh_copy(lambda case=case: session.runner.run(case).results()) for case in cases]  # type: ignore[misc]
     if alone[1] is None:
@@ -82,9 +83,22 @@ def check_state(session: Session) -> Iterator[Result]:
         yield passed("state", "calls do not affect each other, nor do those of one instance")
 
 
+def _repeatable_on_device(session: Session, cases: list[Case]) -> Result:
+    """Atomics add in no fixed order, and are too usual to call a fault."""
+    for case in cases:
+        first, second = (session.runner.run(case).results() for _ in range(2))
+        if found := first_difference(second, first, 64 + 16 * case.size**0.5):
+            cause = "threads race, or the op reads something that an earlier call left"
+            return failed("repeatable", f"{case.where}run again, {found[1]}", cause, found[0])
+    return passed("repeatable", "to rounding")
+
+
 def check_repeatable(session: Session) -> Iterator[Result]:
     runner = session.runner
     large = [case for axis in (0, -1) if (case := lengthened(session, session.wide, axis))]
+    if session.example.device is not CPU:
+        yield _repeatable_on_device(session, [session.example, *large])
+        return
     for case in [session.example, *large]:
         _core.set_num_threads(1)
         alone = runner.run(case).results()

@@ -8,6 +8,8 @@ from typing import Any
 
 from opbook._check.case import Case
 from opbook._check.compare import difference
+from opbook._check.in_process import in_process
+from opbook._check.offload import Fault
 from opbook._check.isolate import Death, Parent, isolated
 from opbook._check.report import Result, failed
 from opbook._check.runner import Note
@@ -106,6 +108,8 @@ class Supervisor:
                 yield from function(Session(self.example, self.survey, parent, self.seed))
             except Exception as error:
                 yield from_error(check, error)
+            except Fault as fault:
+                yield fault.result
 
-        items = isolated(work, self._answer, self.timeout)
+        items = (isolated if self.example.device.survives_fork else in_process)(work, self._answer, self.timeout)
         return [from_death(check, i, self.timeout) if isinstance(i, Death) else i for i in items]

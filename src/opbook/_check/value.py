@@ -11,9 +11,11 @@ from opbook._check.compare import difference, epsilon, magnitude, typical
 from opbook._check.report import Result, failed, not_checked, passed
 from opbook._check.runner import Run
 from opbook._check.session import Session
+from opbook._devices.device import CPU
 from opbook._types import Array
 
 _CAUSE = "forward and the reference disagree. Compare their formulas, and their parameters"
+_CPU_CAUSE = "the kernel for this device disagrees with the one for the CPU"
 
 
 def call_reference(reference: Callable[..., Any], example: Case, inputs: list[Any]) -> list[Array]:
@@ -47,10 +49,21 @@ def call_reference(reference: Callable[..., Any], example: Case, inputs: list[An
     return outputs
 
 
+def _on_the_cpu(session: Session, case: Case) -> list[Array] | None:
+    try:
+        return session.runner.forward(case.but(device=CPU)).outputs
+    except Exception:
+        return None  # The op may have no kernel there.
+
+
 def against_reference(session: Session, run: Run) -> Result | None:
     """A finding, or a pass; None if the reference has nothing to say about this case."""
     case = run.case
-    expected = session.parent.ask((case.inputs, bool(case.label)))
+    is_against_cpu = case.device is not CPU and not session.survey.has_reference
+    if is_against_cpu:
+        expected = _on_the_cpu(session, case)
+    else:
+        expected = session.parent.ask((case.inputs, bool(case.label)))
     if expected is None:
         return None
     eps = max(epsilon(array.dtype) for array in (*run.outputs, *expected))
@@ -69,8 +82,9 @@ def against_reference(session: Session, run: Run) -> Result | None:
             ):  # The reference may overflow, or leave its domain, where the op does not.
                 tolerance = np.where(np.isfinite(np.asarray(want, np.float64)), tolerance, np.inf)
         if problem := difference(argument.name, got, want, tolerance):
-            return failed("value", case.where + problem, _CAUSE, argument.name)
-    return passed("value", f"{sum(y.size for y in run.outputs)} elements agree with the reference")
+            return failed("value", case.where + problem, _CPU_CAUSE if is_against_cpu else _CAUSE, argument.name)
+    source = "the CPU's kernel" if is_against_cpu else "the reference"
+    return passed("value", f"{sum(y.size for y in run.outputs)} elements agree with {source}")
 
 
 def check_value(session: Session) -> Iterator[Result]:

@@ -9,6 +9,8 @@ from opbook import _core
 from opbook._custom import resources
 from opbook._custom.protocol import CustomOp, CustomOpProp
 from opbook._custom.unavailable import Unavailable, Unsized
+from opbook._devices.device import CPU
+from opbook._devices.find import to_host
 from opbook._types import REQ_NAMES, WRITE
 
 # Only a gradient that is left wholly unwritten is promised to be zero. Clearing all of them first
@@ -46,7 +48,7 @@ def create_state(parsed: Parsed, inputs: list[Any]) -> CustomOp:
     shapes = [None if array is None else list(array.shape) for array in data]
     dtypes = [None if array is None else array.dtype for array in data]
     try:
-        state = parsed.prop.create_operator("cpu", shapes, dtypes)
+        state = parsed.prop.create_operator((_core.current_device() or CPU).name, shapes, dtypes)
     except Exception as error:
         error.add_note(f"In create_operator of op {parsed.op!r}.")
         raise
@@ -146,7 +148,7 @@ def backward(
     out_data = _declared(parsed, "out_data", inputs[first_output:])
     grads, given_aux = outputs[: len(in_data)], aux.copy()
     written = [grad for grad, code in zip(grads, req, strict=False) if code == WRITE]
-    before = [grad.tobytes() for grad in written] if watches_gradients.get() else []
+    before = [to_host(grad).tobytes() for grad in written] if watches_gradients.get() else []
     for grad in [] if before else written:
         grad.fill(0)
     in_grad = grads.copy()
@@ -164,7 +166,7 @@ def backward(
         aux,
     )
     for grad, old in zip(written, before, strict=False):
-        if grad.tobytes() == old:
+        if to_host(grad).tobytes() == old:
             grad.fill(0)
     _check_written(parsed.op, "in_grad", grads, in_grad, result)
     _check_written(parsed.op, "aux", given_aux, aux, None)

@@ -7,7 +7,14 @@ import numpy as np
 
 from opbook._custom import resources
 from opbook._custom.unavailable import Unsized
+from opbook._devices.device import CPU
+from opbook._devices.find import device_of
 from opbook._types import Array
+
+
+def _dtype_of(value: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = value.dtype if device_of(value) else np.asarray(value).dtype
+    return dtype
 
 
 class CustomOp:
@@ -27,7 +34,8 @@ class CustomOp:
 
         A plain call makes a new object, which its backward shares. An :class:`Instance`, or a node
         of an :class:`Executor`, keeps one. An optional input that was not given is None. The
-        arrays stay valid if they are kept on ``self``.
+        arrays stay valid if they are kept on ``self``. They are of the caller's kind: NumPy's,
+        CuPy's or the simulator's. NumPy's functions, such as ``np.exp``, work on all three.
         """
         raise NotImplementedError(f"{type(self).__name__} defines no forward")
 
@@ -49,18 +57,25 @@ class CustomOp:
         )
 
     def assign(self, dst: Any, req: str, src: Any) -> None:
-        """Store ``src`` in ``dst`` as ``req`` asks. It broadcasts, and casts within a kind."""
+        """Store ``src`` in ``dst`` as ``req`` asks. It broadcasts, and casts within a kind.
+
+        On a device, a ``src`` that is on the host is copied there.
+        """
         if req == "null":
             return
         if isinstance(dst, Unsized):
             dst = dst.allocate(np.shape(src))
-        if not isinstance(dst, np.ndarray):
-            raise TypeError(f"assign: dst must be an array of the call; got {type(dst).__name__}")
+        if type(dst) is not np.ndarray:
+            device = device_of(dst)
+            if device is None:
+                raise TypeError(f"assign: dst must be an array of the call; got {type(dst).__name__}")
+            if device is not CPU and device_of(src) in (None, CPU) and not np.isscalar(src):
+                src = device.put(np.asarray(src))
         # NumPy does not count bfloat16 as a kind of float, so the kinds are compared here.
-        if dst.dtype.kind in "biu" and np.asarray(src).dtype.kind not in "biu":
+        if dst.dtype.kind in "biu" and _dtype_of(src).kind not in "biu":
             raise TypeError(
                 f"assign: the array holds {dst.dtype}, which would lose the fractions of a "
-                f"{np.asarray(src).dtype} value. Use astype if that is meant"
+                f"{_dtype_of(src)} value. Use astype if that is meant"
             )
         if req == "add":
             np.add(dst, src, out=dst, casting="unsafe")
@@ -76,6 +91,7 @@ class CustomOp:
 
         They are those of ``ctx.Random(stream).Uniform(i)`` in C++. By default the first draw of a
         kernel call uses stream 0, the next stream 1, and so on. Backward can draw forward's again.
+        For a device they are drawn on the host, and copied.
         """
         return resources.current().random(shape, stream, normal=False)
 
@@ -167,5 +183,8 @@ class CustomOpProp:
         return [*(out_grad if self.need_top_grad_ else []), *in_data, *out_data]
 
     def create_operator(self, ctx: str, in_shapes: list[Any], in_dtypes: list[Any]) -> CustomOp:
-        """Return a new :class:`CustomOp`. The device, shapes and dtypes are the first call's."""
+        """Return a new :class:`CustomOp`. The device, shapes and dtypes are the first call's.
+
+        ``ctx`` is ``"cpu"``, ``"sim"`` or ``"cuda:N"``.
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no create_operator")

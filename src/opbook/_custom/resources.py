@@ -26,7 +26,9 @@ class Resources:
             raise ValueError(f"stream must be from 0 to 2**64 - 1; got {stream}")
         values = np.empty(shape, np.float32)
         self._context.fill_random(values, normal, stream)
-        return values
+        device = _core.current_device()
+        placed: Array = device.put(values) if device else values
+        return placed
 
     def scratch(self, shape: int | Sequence[int], dtype: Any) -> Array:
         sizes = np.broadcast_shapes(shape)

@@ -7,6 +7,8 @@ import numpy as np
 
 from opbook import _core
 from opbook._arrays import as_array
+from opbook._devices.device import CPU, Device
+from opbook._devices.find import common_device, device_of
 from opbook._graph.graph import Graph, check_names
 from opbook._graph.node import Entry
 from opbook._types import Array, Spec
@@ -20,6 +22,13 @@ def inferred(heads: Sequence[Entry], arrays: Mapping[str, Array], caller: str) -
         _core.as_dtype(array.dtype, f"{caller}: the dtype of {name}")
     graph.infer({name: Spec.of(array) for name, array in arrays.items()}, caller)
     return graph
+
+
+def device_for(arrays: Mapping[str, Array], caller: str) -> Device:
+    for array in arrays.values():
+        if type(array) is not np.ndarray:
+            return common_device(((name, device_of(x)) for name, x in arrays.items()), caller)
+    return CPU
 
 
 def _parse_grad_req(grad_req: object, graph: Graph) -> dict[str, str]:
@@ -62,15 +71,16 @@ class Arguments:
         later = {e.node for node in graph.nodes for e in node.inputs[1:] if e}
         self.batched = {name for name, node in graph.variables.items() if node not in later}
         self.grad_req = _parse_grad_req(grad_req, graph)
-        arrays = self.completed(arrays, graph)
+        arrays = self.completed(arrays, graph, "bind")
         if not arrays:
             self.require_all(arrays, "bind")
         self.store(arrays)
 
-    def completed(self, arrays: dict[str, Array], graph: Graph) -> dict[str, Array]:
+    def completed(self, arrays: dict[str, Array], graph: Graph, caller: str) -> dict[str, Array]:
         """With a new array for each missing variable that may have one, and whose spec is known."""
+        device = device_for(arrays, caller)
         new = {
-            name: Entry(node).spec.full(self._aux_values.get(name, 0))
+            name: device.full(Entry(node).spec, self._aux_values.get(name, 0))
             for name, node in graph.variables.items()
             if name not in arrays and name in self._makeable and Entry(node).spec.known
         }
@@ -93,7 +103,7 @@ class Arguments:
             if type(array) is not np.ndarray:
                 arrays[name] = as_array(array, f"{caller}: {name}")
         if len(arrays) < len(self.names):
-            arrays = self.completed(arrays, inferred(self.heads, arrays, caller))
+            arrays = self.completed(arrays, inferred(self.heads, arrays, caller), caller)
             self.require_all(arrays, caller)
         return arrays
 
@@ -101,8 +111,10 @@ class Arguments:
         """The gradients, which are made on first use and again if an argument changes shape."""
         for name, array in self.args.items():
             grad = self._grads.get(name)
-            if grad is None or grad.shape != array.shape or grad.dtype != array.dtype:
-                spec = Spec.of(as_array(array, f"args[{name!r}]"))
-                if spec.differentiable and (grad is None or Spec.of(grad) != spec):
-                    self._grads[name] = spec.full(0)
+            are_plain = type(grad) is type(array) is np.ndarray
+            if grad is None or not are_plain or grad.shape != array.shape or grad.dtype != array.dtype:
+                spec, device = Spec.of(as_array(array, f"args[{name!r}]")), device_of(array) or CPU
+                fits = grad is not None and Spec.of(grad) == spec and device_of(grad) is device
+                if spec.differentiable and not fits:
+                    self._grads[name] = device.full(spec, 0)
         return self._grads

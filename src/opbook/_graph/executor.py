@@ -9,8 +9,10 @@ import numpy as np
 
 from opbook import _core
 from opbook._arrays import as_gradient
+from opbook._devices.device import CPU
+from opbook._devices.find import common_device
 from opbook._graph import draw
-from opbook._graph.arguments import Arguments, inferred
+from opbook._graph.arguments import Arguments, device_for, inferred
 from opbook._graph.memory_plan import MemoryPlan
 from opbook._graph.node import Entry, Node
 from opbook._graph.run import Program
@@ -83,7 +85,8 @@ class Executor:
                 self._is_running = False
 
     def _program(self, arrays: Mapping[str, Array], train: bool) -> Program:
-        key = (train, *[(name, array.shape, array.dtype) for name, array in arrays.items()])
+        device = device_for(arrays, "forward")
+        key = (train, device, *[(name, array.shape, array.dtype) for name, array in arrays.items()])
         program = self._programs.get(key)
         if program is None:
             graph = inferred(self._arguments.heads, arrays, "forward")
@@ -96,7 +99,7 @@ class Executor:
                     states[node] = self._states.setdefault(original, _core.State(node.form.core))
             if len(self._programs) == _MAX_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
-            program = self._programs[key] = Program(schedule, reqs, states)
+            program = self._programs[key] = Program(schedule, reqs, states, device)
         return program
 
     def forward(self, /, train: bool = False, **arrays: Any) -> Any:
@@ -126,7 +129,8 @@ class Executor:
         outputs, values = program.forward(arrays, train, self._workspace)
         self._last, self._outputs = refusal, tuple(outputs)
         if train and not refusal:
-            watch = _core.Watch([values[slot] for _, slot in program.exposed])
+            exposed = [values[slot] for _, slot in program.exposed]
+            watch = _core.Watch(exposed, None if program.device is CPU else program.device)
             self._last = _Pass(program, values, [Spec.of(output) for output in outputs], watch)
         return outputs[0] if len(outputs) == 1 else self._outputs
 
@@ -149,21 +153,23 @@ class Executor:
                 f"backward: {last.program.exposed[changed][0]!r} has changed since forward, and "
                 "the gradient needs its old value. Run forward again, or change a copy"
             )
+        device = last.program.device
         given = list(out_grads) if isinstance(out_grads, tuple | list) else [out_grads]
         if out_grads is None:
-            given = [spec.full(1) for spec in last.specs]
+            given = [device.full(spec, 1) for spec in last.specs]
         if len(given) != len(last.specs):
             raise TypeError(
                 f"backward: expected {len(last.specs)} gradients, one per output; got {len(given)}"
             )
         grads, seeds = self.grads, []
+        common_device([("the last forward", device), ("args", device_for(grads, "backward") if grads else None)], "backward")
         for grad, spec in zip(given, last.specs, strict=True):
-            seed = spec.full(0) if grad is None else as_gradient(grad, spec, "backward: out_grads")
+            seed = device.full(spec, 0) if grad is None else as_gradient(grad, spec, device, "backward: out_grads")
             # A seed that is one of our gradients would be overwritten before its last use.
             overlaps = out_grads is not None and any(
                 np.may_share_memory(seed, g) for g in grads.values()
             )
-            seeds.append(seed.copy() if overlaps else seed)
+            seeds.append(device.duplicate(seed) if overlaps else seed)
         last.program.backward(last.values, seeds, grads, self._workspace)
 
     def memory_plan(self, train: bool = False) -> MemoryPlan:

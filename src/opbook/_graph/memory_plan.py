@@ -1,25 +1,20 @@
 """MemoryPlan: the memory pass's result, as a reader sees it."""
 
-import html
 import itertools
 
+from opbook import _svg
 from opbook._graph.node import Entry
 from opbook._graph.plan_memory import Lifetime, Plan
 from opbook._graph.schedule import Schedule
 
 _MAX_DRAWN_STEPS = 120
-_WIDTH, _LEFT, _ROW, _TOP, _BOTTOM = 740, 135, 24, 26, 105
+_LEFT, _ROW, _TOP, _BOTTOM = 135, 24, 26, 105
 _FILLS = {"forward": "#d6e8fa", "kept": "#7fb2e5", "gradient": "#fde3c8"}
 
 
 def _size(nbytes: int) -> str:
     power = min(max(nbytes.bit_length() - 1, 0) // 10, 3)
     return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
-
-
-def _text(x: float, y: float, words: str, extra: str = "") -> str:
-    plain = html.escape("".join(c if c.isprintable() else "\ufffd" for c in words))
-    return f'<text x="{x:.1f}" y="{y:.1f}" {extra}>{plain}</text>'
 
 
 class MemoryPlan:
@@ -77,24 +72,24 @@ class MemoryPlan:
         rows, count = self._rows(), len(self._steps)
         if not 0 < count <= _MAX_DRAWN_STEPS or len(rows) > _MAX_DRAWN_STEPS:
             return None
-        column = min((_WIDTH - _LEFT - 10) / count, 110)
+        column = min((_svg.WIDTH - _LEFT - 10) / count, 110)
         bottom = _TOP + len(rows) * _ROW
         kept, forward = set(self._schedule.kept()), len(self._schedule.forward)
 
         def x_of(step: float) -> float:
             return _LEFT + min(step + 0.5, count) * column
 
-        parts = [_text(6, 16, repr(self), 'font-weight="bold"')]
+        parts = [_svg.text(6, 16, repr(self), 'font-weight="bold"')]
         for step, node in enumerate(self._steps):
             assert node.form is not None
             x = x_of(step)
             parts.append(f'<path d="M{x:.1f} {_TOP}V{bottom + 3}" stroke="#d5d9de"/>')
             if column >= 11:
                 turned = f'text-anchor="end" transform="rotate(-40 {x:.1f} {bottom + 13})"'
-                parts.append(_text(x, bottom + 13, node.form.facts.name[:24], turned))
+                parts.append(_svg.text(x, bottom + 13, node.form.facts.name[:24], turned))
         for row, (title, values) in enumerate(rows):
             y = _TOP + row * _ROW
-            parts.append(_text(6, y + 16, title))
+            parts.append(_svg.text(6, y + 16, title))
             for entry, life in values:
                 assert entry.node.form is not None
                 kind = (
@@ -107,11 +102,6 @@ class MemoryPlan:
                 )
                 name = entry.name.removesuffix("_output") if kind != "gradient" else ""
                 if len(name) * 6.5 < width:
-                    parts.append(_text(x + 4, y + 16, name))
+                    parts.append(_svg.text(x + 4, y + 16, name))
         height = bottom + (_BOTTOM if column >= 11 else 10)
-        return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
-            f'viewBox="0 0 {_WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" '
-            f'font-size="12" fill="#1b1f24"><rect width="100%" height="100%" fill="white"/>'
-            f"{''.join(parts)}</svg>"
-        )
+        return _svg.document(parts, height)

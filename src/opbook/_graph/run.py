@@ -10,6 +10,8 @@ import numpy as np
 
 from opbook import _core
 from opbook._arrays import is_scalar, scalar_as
+from opbook._devices.device import CPU, Device
+from opbook._devices.find import check_device, device_of
 from opbook._graph.node import Entry, Node
 from opbook._graph.schedule import Schedule
 from opbook._types import NULL, REQ_NAMES, WRITE, Array, Spec
@@ -44,8 +46,9 @@ class Program:
     """Runs one schedule, for one set of shapes. It keeps the planned buffers between runs."""
 
     def __init__(
-        self, schedule: Schedule, grad_req: Mapping[str, str], states: Mapping[Node, _core.State]
+        self, schedule: Schedule, grad_req: Mapping[str, str], states: Mapping[Node, _core.State], device: Device
     ) -> None:
+        self.device = device
         self.schedule = schedule
         self.plan = schedule.plan()
         self._grad_req = grad_req
@@ -61,8 +64,15 @@ class Program:
             if life.buffer is None:
                 self._drops[life.last].append(value)
 
-        # Where a size depends on the data, the value's shape is noted as it is made.
         steps = schedule.forward + schedule.backward
+        self._changed = {
+            entry
+            for node in steps
+            if node.form
+            for entry, is_aux in zip(node.inputs, node.form.facts.aux, strict=True)
+            if is_aux
+        }
+        # Where a size depends on the data, the value's shape is noted as it is made.
         self._shape_slots: dict[Entry, int] = {}
         for node in steps:
             for entry, skip in zip(
@@ -96,13 +106,23 @@ class Program:
         self._start.append(value)
         return len(self._start) - 1
 
+    def _constant(self, entry: Entry) -> Any:
+        """One on the host is copied to the device, once, unless an op is to change it."""
+        value, what = entry.node.constant, "a constant in the graph"
+        if is_scalar(value):
+            value = scalar_as(value, entry.spec.dtype, what)
+        if self.device is not CPU and device_of(value) is CPU and entry not in self._changed:
+            return self.device.put(np.asarray(value, entry.spec.dtype))
+        check_device(value, self.device, f"forward: {what}")
+        return value
+
     def _slot(self, entry: Entry | None) -> int:
         if entry is None:
             return 0
         if entry not in self._slots:
             value, life = entry.node.constant, self.plan.lifetimes.get(entry)
-            if is_scalar(value):
-                value = scalar_as(value, entry.spec.dtype, "a constant in the graph")
+            if value is not None:
+                value = self._constant(entry)
             if life and life.buffer is not None:
                 views = self._views[life.buffer]
                 self._slots[entry] = views[entry.spec] = views.get(entry.spec) or self._new_slot(
@@ -163,16 +183,16 @@ class Program:
         if not self._is_allocated:
             for buffer, size in enumerate(self.plan.buffers):
                 if buffer not in self._leaving:
-                    self._place(buffer, np.empty(size, np.uint8), self._start)
+                    self._place(buffer, self.device.empty((size,), np.uint8), self._start)
             self._is_allocated = True
         values = self._start.copy()
         for buffer, spec in self._leaving.items():
-            self._place(buffer, np.empty(spec.shape or (), spec.dtype), values)
+            self._place(buffer, self.device.empty(spec.shape or (), spec.dtype), values)
         for name, slot in self._variables:
             values[slot] = arrays[name]
-        _run(self._forward, values, train, workspace)
+        _run(self._forward, values, train, self.device, workspace)
         return [
-            values[slot].copy() if given else values[slot] for slot, given in self._heads
+            self.device.duplicate(values[slot]) if given else values[slot] for slot, given in self._heads
         ], values
 
     def backward(
@@ -187,12 +207,12 @@ class Program:
             values[slot] = seed
         for name, slot in self._grads:
             values[slot] = grads[name]
-        _run(self._backward, values, True, workspace)
+        _run(self._backward, values, True, self.device, workspace)
 
 
 # [run]
 def _run(
-    instructions: list[Instruction], values: list[Any], train: bool, workspace: _core.Workspace
+    instructions: list[Instruction], values: list[Any], train: bool, device: Device, workspace: _core.Workspace
 ) -> None:
     for step in instructions:
         if step.starts_visit:
@@ -201,7 +221,7 @@ def _run(
         inputs = [values[slot] for slot in step.inputs]
         targets = [values[slot] for slot in step.targets]
         try:
-            results = _core.invoke(
+            results = device.invoke(
                 step.core, inputs, targets, step.req, values[step.visit], workspace
             )
         except Exception as error:

@@ -15,6 +15,7 @@ import numpy as np
 
 from opbook import _core
 from opbook._arrays import as_array, is_scalar
+from opbook._devices.find import device_of
 from opbook._attrs import NodeAttrs
 from opbook._form import Form
 from opbook._graph import draw
@@ -37,7 +38,7 @@ def _is_number(value: object) -> bool:
 
 
 def _binary(op: str, lhs: object, rhs: object) -> Any:
-    if all(isinstance(side, Symbol | np.ndarray | np.generic) for side in (lhs, rhs)):
+    if all(isinstance(side, Symbol | np.generic) or device_of(side) for side in (lhs, rhs)):
         return BUILTIN[op](lhs, rhs)
     return NotImplemented
 
@@ -131,8 +132,9 @@ class Symbol:
     ) -> Executor:
         """Give the variables arrays, by name, and return an :class:`Executor` that runs the graph.
 
-        The arrays are borrowed, not copied. Aux arrays that are left out start at their declared
-        values. Variables that stand in for inputs which a call left out, or that declare their
+        The arrays are borrowed, not copied, and the graph runs on their device. Aux arrays that are
+        left out start at their declared values.
+        Variables that stand in for inputs which a call left out, or that declare their
         whole shape, start as zeros. Any other must get its array from ``forward`` or ``load``.
 
         ``grad_req`` says what ``backward`` does with each gradient: ``"write"``, ``"add"`` or

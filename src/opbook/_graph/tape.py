@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 from opbook import _core
 from opbook._arrays import as_inputs
+from opbook._devices.device import CPU, Device
+from opbook._devices.find import common_device, device_of
 from opbook._form import Form
 from opbook._graph.differentiate import builtin
 from opbook._graph.node import UNPINNED, Entry, Node, Options
@@ -31,26 +33,31 @@ class Box:
         self.is_shared = not is_ours  # kept for backward, or in the caller's hands
         self.snapshot: Box | None = None
 
+    def _copy(self) -> Array:
+        copy: Array = (device_of(self.array) or CPU).duplicate(self.array)
+        return copy
+
     def keep(self) -> Box:
         """A box whose contents will not change."""
         if self.is_ours:
             self.is_shared = True
             return self
         if self.snapshot is None:
-            self.snapshot = Box(self.array.copy(), is_ours=True).keep()
+            self.snapshot = Box(self._copy(), is_ours=True).keep()
         return self.snapshot
 
     def give_away(self) -> Array:
         """An array that the caller may change."""
         if self.is_shared:
-            return self.array.copy()
+            return self._copy()
         self.is_ours, self.is_shared = False, True
         return self.array
 
 
 class TapeNode(Node):
-    __slots__ = ("kept", "recordings", "visit")
+    __slots__ = ("device", "kept", "recordings", "visit")
 
+    device: Device
     kept: list[Box | Spec | None]  # for each input and output: its value, its spec, or absent
     recordings: frozenset[Recording]  # those whose arguments it depends on
     visit: _core.Visit
@@ -59,16 +66,17 @@ class TapeNode(Node):
 class Traced(Symbol):
     """``entry`` is None for a constant, and ``box`` for a value that was not kept."""
 
-    __slots__ = ("box", "entry", "spec")
+    __slots__ = ("box", "device", "entry", "spec")
 
-    def __init__(self, entry: Entry | None, box: Box | None, spec: Spec) -> None:
+    def __init__(self, entry: Entry | None, box: Box | None, spec: Spec, device: Device) -> None:
+        self.device = device
         self.entry = entry
         self.box = box
         self.spec = spec
 
     @classmethod
     def constant(cls, array: Array) -> Traced:
-        return cls(None, Box(array, is_ours=False), Spec.of(array))
+        return cls(None, Box(array, is_ours=False), Spec.of(array), device_of(array) or CPU)
 
     def active_recordings(self) -> frozenset[Recording]:
         return _active(self.entry.node) if self.entry else frozenset()
@@ -103,8 +111,8 @@ def watch(value: Traced, recording: Recording) -> Traced:
     node = TapeNode(builtin("identity"), "argument", [value.entry], [value.spec])
     node.kept = [value.spec, value.spec]
     node.recordings = value.active_recordings() | {recording}
-    node.visit = UNPINNED.visit()
-    return Traced(Entry(node), value.box, value.spec)
+    node.visit, node.device = UNPINNED.visit(), value.device
+    return Traced(Entry(node), value.box, value.spec, value.device)
 
 
 def _needed_by_backward(form: Form, has_input: list[bool], wanted: list[bool]) -> frozenset[int]:
@@ -148,6 +156,7 @@ def apply(
     form: Form,
     inputs: Sequence[Traced | None],
     visit: _core.Visit,
+    device: Device,
     wanted: Sequence[bool] | None = None,
     forward: Node | None = None,
 ) -> list[Traced | None]:
@@ -167,7 +176,7 @@ def apply(
 
     pairs = [_argument(value, form, i, i in needed) for i, value in enumerate(inputs)]
     req = None if wanted is None or recordings else [WRITE if want else NULL for want in wanted]
-    arrays = _core.invoke(form.core, [pair[0] for pair in pairs], None, req, visit, None)
+    arrays = device.invoke(form.core, [pair[0] for pair in pairs], None, req, visit, None)
     boxes = [None if array is None else Box(array, is_ours=True) for array in arrays]
     specs = [None if array is None else Spec(array.shape, array.dtype) for array in arrays]
 
@@ -175,24 +184,26 @@ def apply(
     if recordings:
         sources = [value.entry if value is not None else None for value in inputs]
         node = TapeNode(form, facts.name, sources, specs, forward=forward)
-        node.recordings, node.visit = recordings, visit
+        node.recordings, node.visit, node.device = recordings, visit, device
         node.kept = [pair[1] for pair in pairs]
         for box, spec in zip(boxes, specs, strict=True):
             node.kept.append(box.keep() if box and len(node.kept) in needed else spec)
         entries = node.entries()
     return [
-        spec and Traced(entry, box, spec)
+        spec and Traced(entry, box, spec, device)
         for entry, box, spec in zip(entries, boxes, specs, strict=True)
     ]
 
 
-def call(form: Form, values: Sequence[Any], options: Options) -> list[Any]:
+def call(form: Form, values: Sequence[Any], options: Options, asked: Device | None = None) -> list[Any]:
     """A user's call on traced values. Returns the visible outputs."""
+    places = [(argument.name, value.device if isinstance(value, Traced) else device_of(value)) for argument, value in zip(form.facts.inputs, values, strict=True)]
+    device = common_device([("device=", asked), *places], form.facts.name)
     inputs = [
         value if value is None or isinstance(value, Traced) else Traced.constant(value)
-        for value in as_inputs(form, values, keep=Traced)
+        for value in as_inputs(form, values, Traced, device)
     ]
-    return apply(form, inputs, options.visit())[: form.facts.num_visible]
+    return apply(form, inputs, options.visit(), device)[: form.facts.num_visible]
 
 
 class TapeBuilder:
@@ -201,9 +212,9 @@ class TapeBuilder:
     def recall(self, node: Node) -> list[Traced | None]:
         assert isinstance(node, TapeNode)
         return [
-            Traced(entry, kept, Spec.of(kept.array))
+            Traced(entry, kept, Spec.of(kept.array), node.device)
             if isinstance(kept, Box)
-            else kept and Traced(entry, None, kept)
+            else kept and Traced(entry, None, kept, node.device)
             for entry, kept in zip([*node.inputs, *node.entries()], node.kept, strict=True)
         ]
 
@@ -213,7 +224,7 @@ class TapeBuilder:
         assert isinstance(forward, TapeNode)
         shared = form.facts.is_backward
         visit = forward.visit if shared else _core.Visit(forward.visit.train, None, None)
-        return apply(form, inputs, visit, wanted, forward)
+        return apply(form, inputs, visit, forward.device, wanted, forward)
 
     def spec(self, value: Traced) -> Spec:
         return value.spec

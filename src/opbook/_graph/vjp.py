@@ -6,6 +6,8 @@ from typing import Any
 
 from opbook import _core
 from opbook._arrays import as_array, as_gradient, check_like, is_scalar
+from opbook._devices.device import CPU
+from opbook._devices.find import common_device
 from opbook._graph import tape
 from opbook._graph.differentiate import GraphBuilder, builtin, differentiate
 from opbook._graph.infer import make_node, merge
@@ -66,28 +68,30 @@ def _vjp_on_values(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Pul
     outputs = [_traced(value, "vjp: each result of f") for value in _results(result)]
     several = isinstance(result, tuple | list)
     # The pullback keeps entries and specs only, so that it holds no array which it does not need.
-    heads = [(value.entry, value.spec) for value in outputs]
+    heads = [(value.entry, value.spec, value.device) for value in outputs]
+    devices = [CPU if leaf is None else leaf.device for leaf in leaves]
     variables = [None if leaf is None else leaf.entry for leaf in leaves]
     floats = [entry for entry in variables if entry and entry.spec.differentiable]
 
     def pullback(dy: Any) -> tuple[Any, ...]:
         seeds = []
-        for (entry, spec), given in zip(heads, _output_grads(dy, len(heads), several), strict=True):
+        for (entry, spec, device), given in zip(heads, _output_grads(dy, len(heads), several), strict=True):
             if given is None or not spec.differentiable:
                 continue
             if isinstance(given, Traced):
                 check_like(given.spec, spec, "pullback: dy")
+                common_device([("y", device), ("dy", given.device)], "pullback")
             else:
-                given = Traced.constant(as_gradient(given, spec, "pullback: dy"))
+                given = Traced.constant(as_gradient(given, spec, device, "pullback: dy"))
             seeds += [(entry, given)] if entry else []
         grads = dict(zip(floats, differentiate(seeds, floats, TapeBuilder()), strict=True))
         return tuple(
             None
             if entry is None or entry not in grads
-            else entry.spec.full(0)
+            else device.full(entry.spec, 0)
             if (grad := grads[entry]) is None
             else _export(grad)
-            for entry in variables
+            for entry, device in zip(variables, devices, strict=True)
         )
 
     return _pack([_export(value) for value in outputs], result), pullback

@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from opbook._arrays import as_array
+from opbook._devices.device import CPU
+from opbook._devices.find import to_host
 from opbook._errors import LoadError
-from opbook._graph.arguments import Arguments, inferred
+from opbook._graph.arguments import Arguments, device_for, inferred
 from opbook._graph.graph import check_names
 from opbook._saving import files
 from opbook._types import Array, Spec
@@ -36,7 +38,7 @@ def save(arguments: Arguments, path: object, exclude: Collection[str]) -> None:
     tensors = {}
     for name, value in (arguments.args | arguments.aux).items():
         if name not in left_out:
-            array = as_array(value, f"save: {name}")
+            array = to_host(as_array(value, f"save: {name}"))
             # safetensors reads an array's memory as if it were compact.
             tensors[name] = np.asarray(array, Spec.of(array).dtype, order="C")
     if "__metadata__" in tensors:
@@ -127,9 +129,10 @@ def load(arguments: Arguments, path: object, exclude: Collection[str]) -> None:
     except (TypeError, ValueError) as error:
         raise LoadError(f"{file} does not fit the graph: {error}") from None
 
+    device = device_for(bound, "load")
     for name, array in arrays.items():
-        if name in bound and bound[name].flags.writeable:
-            bound[name][...] = array
+        if name in bound and (device is not CPU or bound[name].flags.writeable):
+            device.copy(device.put(array), bound[name])
         else:
-            bound[name] = np.require(array, requirements="W")
-    arguments.store(arguments.completed(bound, graph))
+            bound[name] = device.put(np.require(array, requirements="W"))
+    arguments.store(arguments.completed(bound, graph, "load"))

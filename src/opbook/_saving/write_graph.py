@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opbook._arrays import is_scalar
+from opbook._devices.find import to_host
 from opbook._graph.node import Entry, Node, topological
 from opbook._saving import files
 
@@ -33,7 +34,7 @@ def _array_record(node: Node) -> dict[str, Any]:
         raise ValueError(
             f"save: a constant of shape {shape} is past the size limit; make it a Variable"
         )
-    bits = np.asarray(node.constant, dtype).view(f"u{node.constant.itemsize}")
+    bits = np.asarray(to_host(node.constant), dtype).view(f"u{node.constant.itemsize}")
     data = bits.astype(bits.dtype.newbyteorder("<")).tobytes()
     return {"constant": base64.b64encode(data).decode(), **record}
 

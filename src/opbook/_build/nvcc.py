@@ -1,0 +1,129 @@
+"""Finding nvcc, and compiling a source with it."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbook._build import cache
+from opbook._build.project import Project
+from opbook._build.scan import Scan
+from opbook._build.support import installation_digest
+from opbook._build.toolchain import Toolchain, explain, run
+from opbook._errors import BuildError
+from opbook._paths import get_include
+
+HOW_TO_GET = "Install the CUDA toolkit, or pip install 'cuda-toolkit[nvcc,cudart,cccl]==13.0.*'"
+REPORT = "resources.txt"
+
+# Turing, Ampere and Hopper. A newer GPU compiles the last one's PTX when it loads the library.
+_ARCHITECTURES = "75 80 90"
+# Without the -Werror, device code that calls a host function compiles, and stores nothing.
+_FLAGS = ["-std=c++17", "-O3", "--extended-lambda", "-Werror", "cross-execution-space-call"]
+_HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
+
+
+def _candidates() -> Iterator[str | None]:
+    yield shutil.which("nvcc")
+    homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")]
+    from_pypi = [os.path.join(folder, "nvidia", "cu13") for folder in sys.path if folder]
+    for home in filter(None, [*homes, *from_pypi, "/usr/local/cuda"]):
+        yield shutil.which("nvcc", path=os.path.join(home, "bin"))
+
+
+def find_nvcc() -> str | None:
+    chosen = os.environ.get("OPBOOK_NVCC")
+    if not chosen:
+        return next(filter(None, _candidates()), None)
+    if chosen != "none" and not shutil.which(chosen):
+        raise BuildError(f"OPBOOK_NVCC must be the path of nvcc, or 'none'; got {chosen!r}")
+    return None if chosen == "none" else os.path.abspath(str(shutil.which(chosen)))
+
+
+def _architectures() -> list[str]:
+    given = os.environ.get("OPBOOK_CUDA_ARCHS") or _ARCHITECTURES
+    names = re.split(r"[\s,;]+", given.strip())
+    if not all(re.fullmatch(r"\d{2,3}[af]?", name) for name in names):
+        raise BuildError(f"OPBOOK_CUDA_ARCHS must list numbers, as in '80 90'; got {given!r}")
+    names.sort(key=lambda name: int(name.rstrip("af")))
+    code = [f"-gencode=arch=compute_{name},code=sm_{name}" for name in names]
+    return [*code, f"-gencode=arch=compute_{names[-1]},code=compute_{names[-1]}"]
+
+
+@functools.cache
+def _describe(path: str, modified: float) -> tuple[str, list[str]]:
+    """The version, and the toolkit's library folders."""
+    version = run([path, "--version"])
+    if version.returncode != 0:
+        raise BuildError(f"{path} is not a working nvcc\n\n{version.stdout}")
+    top = re.search(r"(?m)^#\$ TOP=(.*)", run([path, "--dryrun", "-E", "a.cu"]).stdout)
+    folders = [p for name in ("lib64", "lib") if top and (p := Path(top[1], name)).is_dir()]
+    return version.stdout, [os.path.realpath(folder) for folder in folders]
+
+
+def _response_file(words: list[str]) -> bytes:
+    return os.fsencode("\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words))
+
+
+@dataclass(frozen=True)
+class Nvcc:
+    path: str
+    host: Toolchain
+
+    def link_arguments(self, project: Project) -> list[str]:
+        """The runtime is linked statically, so the library loads where there is no CUDA at all."""
+        _, folders = _describe(self.path, os.stat(self.path).st_mtime)
+        names = [name if "/" in name else f"-l{name}" for name in project.cuda_libraries]
+        arguments = [*names, "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+        for folder in folders:
+            arguments += [f"-L{folder}", *(["-Xlinker", "-rpath", "-Xlinker", folder] * bool(names))]
+        return arguments
+
+    def compile(self, source: Scan, project: Project) -> Path:
+        """The object file. Beside it, ``REPORT`` holds what each kernel uses."""
+        if re.search(r'["\n]', source.path):
+            raise BuildError(f"nvcc cannot compile a file with a quote in its path: {source.path!r}")
+        compiler, *options = self.host.command
+        includes = [f"-I{folder}" for folder in (get_include(), *project.include_dirs)]
+        ours = [flag for flag in project.flags if not flag.startswith(("-std=", "-fsanitize"))]
+        host = [*options, *_HOST_FLAGS, *["-fno-gnu-unique"] * self.host.is_gcc, *includes, *ours]
+        standard = [flag.replace("gnu", "c") for flag in project.flags if flag.startswith("-std=")]
+        flags = [*_FLAGS[bool(standard) :], *standard[-1:], *_architectures(), *project.cuda_flags]
+        version, _ = _describe(self.path, os.stat(self.path).st_mtime)
+        parts = [version, *self.host.identity(host), *flags, installation_digest(), source.digest]
+
+        def fill(folder: Path) -> None:
+            # nvcc hands its arguments to a shell, so paths and macros reach it only in files.
+            (folder / "unit.cu").write_bytes(os.fsencode(f'#include "{source.path}"\n'))
+            (folder / "host.txt").write_bytes(_response_file(_absolute(host)))
+            command = [self.path, "-ccbin", compiler, "-Xcompiler", "@host.txt", *flags]
+            command += ["--resource-usage", "-c", "unit.cu", "-o", "unit.o"]
+            if self.host.verbose:
+                print(f"{shlex.join(command)}  # {source.path}", file=sys.stderr)
+            done = run(command, folder)
+            report = "".join(re.findall(_REPORT_LINE, done.stdout))
+            done.stdout = re.sub(_REPORT_LINE, "", done.stdout)
+            if done.returncode != 0:
+                raise BuildError(explain(done, f"compiling {source.path} with nvcc"))
+            if done.stdout.strip():
+                print(done.stdout.rstrip(), file=sys.stderr)
+            (folder / REPORT).write_text(report)
+            source.check_unchanged(project)
+
+        return cache.entry("cuda", cache.digest(parts), fill) / "unit.o"
+
+
+_REPORT_LINE = r"(?m)^(?:ptxas info|\s+\d+ bytes stack frame).*\n"
+
+
+def _absolute(flags: list[str]) -> list[str]:
+    """nvcc runs in another folder, where a relative -I would lead nowhere."""
+    return [
+        f"-I{os.path.abspath(flag[2:])}" if flag.startswith("-I") and flag != "-I" else os.path.abspath(flag) if before in ("-I", "-isystem", "-iquote") else flag
+        for before, flag in zip(["", *flags], flags, strict=False)
+    ]

@@ -1,0 +1,102 @@
+"""Compiling CUDA with the C++ compiler: for the simulator, or just so that the CPU's build links."""
+
+import os
+import re
+from pathlib import Path
+
+from opbook._build import cache
+from opbook._build.project import Project
+from opbook._build.scan import Scan
+from opbook._build.support import installation_digest
+from opbook._build.toolchain import Toolchain
+from opbook._build.translate import translate
+from opbook._errors import BuildError
+from opbook._paths import ROOT, get_include
+
+HEADERS = ROOT / "support" / "sim" / "include"
+
+_LACKS = {
+    r"cublas\w*\.h": "cuBLAS",
+    r"cudnn\w*\.h": "cuDNN",
+    r"curand\w*\.h": "cuRAND (use ctx.Random())",
+    r"cufft\w*\.h": "cuFFT",
+    r"cusparse\w*\.h": "cuSPARSE",
+    r"cusolver\w*\.h": "cuSOLVER",
+    r"nccl\.h": "NCCL",
+    r"thrust/.*": "Thrust",
+    r"cub/.*": "CUB",
+    r"cut(lass|e)/.*": "CUTLASS",
+    r"cooperative_groups(\.h|/.*)": "cooperative groups",
+    r"mma\.h": "tensor cores (mma.h)",
+    r"cuda/(std/.*|atomic|barrier|pipeline)": "libcu++",
+    r"cuda_(fp8|pipeline)\w*\.h": "this part of CUDA",
+}
+_MISSING = re.compile(r"fatal error: '?([^':\s]+)'?(?:: No such file| file not found)")
+_UNDECLARED = re.compile(
+    r"error: (?:[‘'](\w+)[’'] (?:was not declared|does not name|has not been declared)"  # noqa: RUF001
+    r"|there are no arguments to [‘'](\w+)|(?:use of undeclared identifier|unknown type name) '(\w+))"  # noqa: RUF001
+)
+_CUDA_NAME = re.compile(r"cuda[A-Z]|cu[A-Z]|cublas|__[a-z]|tex\dD|surf\dD|atomic[A-Z]|erf\w*inv|clock64")
+
+
+def _refuse_header(name: str, place: str) -> None:
+    for pattern, library in _LACKS.items():
+        if re.fullmatch(pattern, name):
+            raise BuildError(
+                f"the simulator lacks {library}, but {place} includes <{name}>. Put the code "
+                "that needs it under #ifndef OPBOOK_SIMULATOR"
+            )
+
+
+def _explained(error: BuildError) -> BuildError:
+    cause = str(error).partition("\n")[0]
+    if missing := _MISSING.search(cause):
+        _refuse_header(missing[1], cause.partition(": fatal")[0])
+    undeclared = _UNDECLARED.search(cause)
+    name = next(filter(None, undeclared.groups())) if undeclared else ""
+    return BuildError(f"the simulator lacks {name}: {error}") if _CUDA_NAME.match(name) else error
+
+
+def _flags(project: Project, toolchain: Toolchain, is_watched: bool) -> list[str]:
+    # Warnings are left to nvcc, which sees the source as it was written.
+    theirs = [*toolchain.compile_flags(".cc"), *project.flags]
+    theirs += [flag for flag in project.cuda_flags if flag.startswith(("-D", "-U", "-I", "-std="))]
+    flags = [f for f in theirs if not f.startswith("-W") or f == "-Werror=return-type"]
+    flags += [f"-I{folder}" for folder in (get_include(), *project.include_dirs)]
+    flags = [f"-I{HEADERS}", *flags, "-fno-strict-aliasing"]
+    if not is_watched:
+        return flags
+    # Each access and each barrier of the source must stay one, and keep its line.
+    plain = ["-Og", "-fno-thread-jumps", "-ftrack-macro-expansion=0", "-Wno-tsan"] if toolchain.is_gcc else ["-O0", "-mllvm", "-tsan-instrument-read-before-write", "-Qunused-arguments"]
+    return [
+        *(flag for flag in flags if not flag.startswith(("-fsanitize", "-flto", "-O", "-g"))),
+        *plain,
+        *("-gdwarf-4", "-g1", "-U_FORTIFY_SOURCE", "-fno-builtin-memcpy", "-fno-builtin-memset"),
+        "-fsanitize=thread,bounds,integer-divide-by-zero" if toolchain.is_gcc else "-fsanitize=thread,array-bounds,integer-divide-by-zero",
+        *("-DOPBOOK_SIMULATOR=1", "-DOPBOOK_DETAIL_DEVICE_ONLY"),
+    ]
+
+
+def compile_source(source: Scan, project: Project, toolchain: Toolchain, is_watched: bool) -> Path:
+    """The object file. ``is_watched`` has it tell the simulator of every load and store."""
+    flags = _flags(project, toolchain, is_watched)
+    ours = cache.digest_files([Path(__file__).with_name("translate.py")])
+    key = cache.digest([*toolchain.identity(flags), installation_digest(), ours, source.digest])
+    doing = f"compiling {source.path} for the simulator"
+
+    def fill(folder: Path) -> None:
+        file = folder / "unit.ii"
+        first = ["-include", HEADERS / "cuda_runtime.h", "-include", "opbook/cuda.h"]
+        try:
+            toolchain.run([*flags, *first, "-E", "-x", "c++", source.path, "-o", file], doing)
+            text = os.fsdecode(file.read_bytes())
+            for header in re.findall(r'(?m)^# 1 ".*/include/(?:cccl/)?(.*)" 1', text):
+                _refuse_header(header, source.path)
+            file.write_bytes(os.fsencode(translate(text)))
+            toolchain.run([*flags, "-c", file, "-o", folder / "unit.o"], doing)
+        except BuildError as error:
+            raise _explained(error) from None
+        file.unlink()
+        source.check_unchanged(project)
+
+    return cache.entry("simulated", key, fill) / "unit.o"

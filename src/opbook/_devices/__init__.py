@@ -1,0 +1,1 @@
+"""Where arrays live: the CPU, a GPU through CuPy, or the simulator."""

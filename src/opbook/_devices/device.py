@@ -1,0 +1,111 @@
+"""What the rest of opbook asks of a device. src/bindings/device.cc calls the same methods."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opbook import _core
+from opbook._devices.kernels import node_for
+from opbook._types import Array, Shape, Spec
+
+
+class Device:
+    """The CPU, whose arrays are NumPy's; and the base of the others."""
+
+    name = "cpu"
+    arrays = "a NumPy array"
+    #: Whether a forked process can use it.
+    survives_fork = True
+
+    invoke: Callable[..., list[Any]] = staticmethod(_core.invoke)
+
+    def call(self, core: _core.Node, inputs: list[Any], out: Any, req: Any, visit: _core.Visit) -> Any:
+        return _core.call(core, inputs, out, req, visit, None)
+
+    def empty(self, shape: Shape, dtype: Any) -> Any:
+        return np.empty(shape, dtype)
+
+    def full(self, spec: Spec, value: float) -> Any:
+        return spec.full(value)
+
+    def duplicate(self, array: Any) -> Any:
+        return array.copy()
+
+    def put(self, array: Array) -> Any:
+        """From the host. It need not be a copy."""
+        return array
+
+    def get(self, array: Any) -> Array:
+        """To the host. It need not be a copy."""
+        return np.asarray(array)
+
+    def copy(self, source: Any, target: Any) -> None:
+        target[...] = source
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+CPU = Device()
+
+
+class CudaDevice(Device):
+    """A device that runs CUDA kernels: a GPU, or the simulator."""
+
+    #: Which build of a library it runs: "cuda" or "sim".
+    kind: str
+    #: DLPack's type and id.
+    dlpack: tuple[int, int]
+    #: opbook.check sets this, to choose what new memory holds.
+    allocator: Callable[[Shape, np.dtype[Any]], Any] | None = None
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def stream(self) -> int:
+        raise NotImplementedError
+
+    def address(self, array: Any) -> int:
+        raise NotImplementedError
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        """For the call path."""
+        return (self.allocator or self.empty)(shape, dtype)
+
+    def add(self, source: Any, target: Any) -> None:
+        np.add(target, source, out=target)
+
+    def full(self, spec: Spec, value: float) -> Any:
+        assert spec.shape is not None
+        with self.current():
+            array = self.empty(spec.shape, spec.dtype)
+            array.fill(value)
+        return array
+
+    def duplicate(self, array: Any) -> Any:
+        with self.current():
+            return array.copy()
+
+    def copy(self, source: Any, target: Any) -> None:
+        with self.current():
+            target[...] = source
+
+    def invoke(
+        self,
+        core: _core.Node,
+        inputs: list[Any],
+        outs: list[Any] | None,
+        req: list[int] | None,
+        visit: _core.Visit,
+        workspace: _core.Workspace | None,
+    ) -> list[Any]:
+        node = node_for(core, self.kind)
+        with self.current():
+            return _core.invoke(node, inputs, outs, req, visit, workspace, self)
+
+    def call(self, core: _core.Node, inputs: list[Any], out: Any, req: Any, visit: _core.Visit) -> Any:
+        node = node_for(core, self.kind)
+        with self.current():
+            return _core.call(node, inputs, out, req, visit, self)

@@ -1,0 +1,78 @@
+"""The functions of opbook.cuda."""
+
+import re
+import shutil
+import subprocess
+from typing import NamedTuple
+
+from opbook._devices.find import device_named
+from opbook._devices.kernels import builds_of
+from opbook._library import Library
+from opbook._table import ShownAsTables, Table
+
+
+class Kernel(NamedTuple):
+    kernel: str
+    architecture: str
+    registers: int
+    shared_bytes: int
+    spilled_bytes: int
+
+
+class Resources(ShownAsTables, list[Kernel]):
+    def _tables(self) -> list[Table]:
+        header = ("kernel", "for", "registers", "shared bytes", "spilled bytes")
+        return [Table(header, [[*map(str, kernel)] for kernel in self])]
+
+
+def is_available() -> bool:
+    """Return whether CuPy is installed and finds a GPU."""
+    try:
+        device_named("cuda", "is_available")
+    except RuntimeError:
+        return False
+    return True
+
+
+def find_nvcc() -> str | None:
+    """Return the path of the nvcc that opbook uses, or None if there is none."""
+    from opbook._build import nvcc
+
+    return nvcc.find_nvcc()
+
+
+def _plain_names(symbols: list[str]) -> list[str]:
+    """As in the source, with template arguments but without namespaces or parameters."""
+    program = shutil.which("c++filt")
+    if not program:
+        return symbols
+    done = subprocess.run([program, "-p"], input="\n".join(symbols), capture_output=True, text=True)
+    return [re.sub(r"(\(anonymous namespace\)|\w+)::", "", name) for name in done.stdout.splitlines()]
+
+
+def kernel_resources(library: Library) -> Resources:
+    """Compile a library from :func:`~opbook.build` with nvcc, and return what each kernel uses.
+
+    It needs no GPU. The result is a list that shows as a table, with a record for each kernel and
+    architecture: ``kernel``, ``architecture``, ``registers`` for each thread, static
+    ``shared_bytes`` for each block, and ``spilled_bytes``, which did not fit in registers.
+    """
+    if not isinstance(library, Library):
+        raise TypeError(f"kernel_resources: expected a Library; got {type(library).__name__}")
+    built = builds_of(library._core).built("cuda")
+    if built is None:
+        raise ValueError(
+            f"kernel_resources: expected a library that opbook.build made from CUDA code; got {library.name}"
+        )
+    text = "".join(report.read_text() for report in built.reports)
+    entries = re.findall(r"Compiling entry function '(\S+)' for '(\w+)'(.*?Used \d+ reg[^\n]*)", text, re.S)
+
+    def number(pattern: str, report: str) -> int:
+        return int(match[1]) if (match := re.search(pattern, report)) else 0
+
+    names = _plain_names([symbol for symbol, _, _ in entries])
+    kernels = (
+        Kernel(name, architecture, number(r"(\d+) registers", report), number(r"(\d+) bytes smem", report), number(r"(\d+) bytes spill stores", report))
+        for name, (_, architecture, report) in zip(names, entries, strict=True)
+    )
+    return Resources(sorted(set(kernels)))

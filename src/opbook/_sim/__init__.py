@@ -1,0 +1,1 @@
+"""The Python half of the simulator. The engine is in src/sim."""
