@@ -29,7 +29,9 @@ def as_array(value: object, what: str) -> Array:
     if device_of(value):
         return cast(Array, value)
     advice = ". Convert it with np.asarray" if isinstance(value, list | tuple | range) else ""
-    raise TypeError(f"{what} must be a NumPy array, or one of CuPy or opbook.sim; got {type(value).__name__}{advice}")
+    raise TypeError(
+        f"{what} must be a NumPy array, or one of CuPy or opbook.sim; got {type(value).__name__}{advice}"
+    )
 
 
 def scalar_as(value: Scalar, dtype: np.dtype[Any] | None, what: str) -> Array:
@@ -48,7 +50,9 @@ def _placed(number: Array, device: Device) -> Array:
     return placed
 
 
-def as_inputs(form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = (), device: Device = CPU) -> list[Any]:
+def as_inputs(
+    form: Form, values: Sequence[Any], keep: type[Any] | tuple[()] = (), device: Device = CPU
+) -> list[Any]:
     """The inputs of a call as arrays. None, and objects of the class ``keep``, stay as they are."""
     facts = form.facts
     names = [f"{facts.name}: {argument.name}" for argument in facts.inputs]

@@ -51,7 +51,9 @@ def _read_examples(folder: Path, ops: Sequence[opbook.Op]) -> dict[str, list[dic
     return examples
 
 
-def _check_op(op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, verbose: bool, device: str) -> int:
+def _check_op(
+    op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, verbose: bool, device: str
+) -> int:
     guess = None if calls else guess_example(op, np.random.default_rng(0))
     if not calls and guess is None:
         print(f"{op.name}: NOT CHECKED. No example could be guessed; give one in examples.py")

@@ -11,16 +11,23 @@ from opbook._graph import symbol, tape
 from opbook._graph.node import Options
 
 
-def _call_on_arrays(form: Form, inputs: list[Any], out: Any, req: Any, options: Options, asked: Device | None) -> Any:
+def _call_on_arrays(
+    form: Form, inputs: list[Any], out: Any, req: Any, options: Options, asked: Device | None
+) -> Any:
     """Arrays on a device, subclasses of ndarray, scalars, and tuples of outputs."""
     facts = form.facts
     several = isinstance(out, tuple | list)
     given = list(out) if several else [out]
-    places = [("device=", asked), *((a.name, device_of(x)) for a, x in zip(facts.inputs, inputs, strict=True))]
+    places = [
+        ("device=", asked),
+        *((a.name, device_of(x)) for a, x in zip(facts.inputs, inputs, strict=True)),
+    ]
     device = common_device([*places, *(("out", device_of(t)) for t in given)], facts.name)
     for target in given:
         if target is not None and not device_of(target):
-            raise TypeError(f"{facts.name}: out must be {device.arrays}; got {type(target).__name__}")
+            raise TypeError(
+                f"{facts.name}: out must be {device.arrays}; got {type(target).__name__}"
+            )
     plain = [None if t is None else as_array(t, f"{facts.name}: out") for t in given]
     arrays = as_inputs(form, inputs, device=device)
     result = device.call(form.core, arrays, plain if several else plain[0], req, options.visit())
@@ -58,7 +65,9 @@ def _dispatch(
             f"{form.facts.name}: a Variable, which has no value, was mixed with a value inside vjp"
         )
     if asked not in (None, CPU) and not any(traced):
-        raise TypeError(f"{form.facts.name}: a node of a graph runs where the arrays that are bound are; got device={device!r}")
+        raise TypeError(
+            f"{form.facts.name}: a node of a graph runs where the arrays that are bound are; got device={device!r}"
+        )
     outputs = (
         tape.call(form, inputs, options, asked)
         if any(traced)

@@ -101,25 +101,25 @@ void Grid::RunBlock() {
   }
 }
 
-// Returns true if a lane only paused to give others a turn.
+// Returns true if it only stopped to give others a turn.
 bool Grid::RunWarp(int warp) {
-  Thread *const first = &threads_[warp * 32], *const end = first + std::min<size_t>(32, threads_.size() - warp * 32);
+  Thread *const first = &threads_[warp * 32], *const end =
+                                                  first +
+                                                  std::min<size_t>(32, threads_.size() - warp * 32);
   for (Thread* thread = first; thread < end; ++thread) {
     if (thread->state == State::kPaused) thread->state = State::kReady;
   }
   while (true) {
     bool has_paused = false, is_meeting = false;
     for (Thread* thread = first; thread < end; ++thread) {
-      while (thread->state <= State::kReady) {
-        Resume(*thread);
-        if (call_.is_stopped()) return false;
-        if (thread->state == State::kReady) Poll();
-      }
+      if (thread->state <= State::kReady) Resume(*thread);
+      if (call_.is_stopped()) return false;
       has_paused |= thread->state == State::kPaused;
       is_meeting |= thread->state == State::kInWarp;
     }
     if (call_.counts && !has_paused) counts_.Settle(warp);
     if (!is_meeting || !ServeCollectives(warp)) return has_paused;
+    if (++meetings_ % 1024 == 0) return idle_rounds_ = 0, true;  // The others get a turn too.
   }
 }
 
@@ -135,6 +135,7 @@ void Grid::Resume(Thread& thread) {
   registers.stack = thread.stack;
   registers.danger_bytes = thread.stack + kStackBytes - kLocalBytes - registers.danger_start;
   running_ = &thread;
+  accesses_ = 0;
   current_ = this;
   Fiber::Switch(scheduler_, thread.fiber);
   current_ = nullptr;
@@ -180,7 +181,8 @@ int Grid::Barrier(bool vote, int* voters, uintptr_t pc) {
 uint64_t Grid::Meet(Collective kind, unsigned mask, uint64_t value, int lane, uintptr_t pc) {
   Thread& self = *running_;
   if (!(mask >> Number(self) % 32 & 1)) {
-    Fail("divergent warp", Str("calls a warp function with the mask ", Hex(mask), ", which leaves out its own lane"));
+    Fail("divergent warp",
+         Str("calls a warp function with the mask ", Hex(mask), ", which leaves out its own lane"));
   }
   self.collective = kind;
   self.mask = mask;
@@ -203,7 +205,8 @@ bool Grid::ServeCollectives(int warp) {
     unsigned group = 0, alive = 0, ayes = 0;
     for (int i = 0; i < count; ++i) {
       const Thread& lane = lanes[i];
-      const bool joins = lane.state == State::kInWarp && lane.collective == kind && lane.mask == mask &&
+      const bool joins = lane.state == State::kInWarp && lane.collective == kind &&
+                         lane.mask == mask &&
                          (kind != Collective::kActiveMask || lane.pc == lanes[lead].pc);
       alive |= unsigned{lane.state != State::kDone} << i;
       group |= unsigned{joins} << i;
@@ -216,7 +219,9 @@ bool Grid::ServeCollectives(int warp) {
       if (!(group >> i & 1)) continue;
       // The value of a lane outside the group is undefined. All ones make a NaN.
       const uint64_t shuffled = group >> lane.source & 1 ? lanes[lane.source].value : ~uint64_t{0};
-      lane.result = kind == Collective::kShuffle ? shuffled : kind == Collective::kBallot ? ayes : group;
+      lane.result = kind == Collective::kShuffle  ? shuffled
+                    : kind == Collective::kBallot ? ayes
+                                                  : group;
       lane.state = State::kReady;
     }
     has_served = true;
@@ -231,34 +236,42 @@ void Grid::ReportStuck() {
     if (thread.state == State::kPaused) {
       return Stop("endless wait",
                   {At(Name(Number(thread), block_) + " keeps reading a value that no running " +
-                          "thread changes. Blocks may run one after another", thread.pc)});
+                          "thread changes. Blocks may run one after another",
+                      thread.pc)});
     }
   }
   for (const Thread& thread : threads_) {
     if (thread.state == State::kInWarp) {
-      std::vector<Event> events{At(Str(Name(Number(thread), block_), " waits for the lanes ", Hex(thread.mask)), thread.pc)};
-      for (size_t lane = 0, i = Number(thread) / 32 * 32; lane < 32 && i < threads_.size(); ++lane, ++i) {
+      std::vector<Event> events{At(
+          Str(Name(Number(thread), block_), " waits for the lanes ", Hex(thread.mask)), thread.pc)};
+      for (size_t lane = 0, i = Number(thread) / 32 * 32; lane < 32 && i < threads_.size();
+           ++lane, ++i) {
         const Thread& other = threads_[i];
-        const bool is_with_it = other.state == State::kInWarp && other.mask == thread.mask && other.collective == thread.collective;
-        if (events.size() == 1 && thread.mask >> lane & 1 && other.state != State::kDone && !is_with_it) {
+        const bool is_with_it = other.state == State::kInWarp && other.mask == thread.mask &&
+                                other.collective == thread.collective;
+        if (events.size() == 1 && thread.mask >> lane & 1 && other.state != State::kDone &&
+            !is_with_it) {
           events.push_back(At(Str("but lane ", lane, " waits here"), other.pc));
         }
       }
       return Stop("divergent warp", events);
     }
     if (thread.state == State::kAtBarrier && !waiter) waiter = &thread;
-    if (thread.state == State::kAtBarrier && !elsewhere && thread.pc != waiter->pc) elsewhere = &thread;
+    if (thread.state == State::kAtBarrier && !elsewhere && thread.pc != waiter->pc)
+      elsewhere = &thread;
     if (thread.state == State::kDone && thread.reached_end && !finished) finished = &thread;
   }
   if (!waiter || !(elsewhere || finished)) return;
   const std::string waits = Name(Number(*waiter), block_) + " waits at this __syncthreads";
   if (elsewhere) {
-    return Stop("divergent barrier",
-                {At(waits, waiter->pc),
-                 At(Str("but ", Name(Number(*elsewhere), block_), " waits at this one"), elsewhere->pc)});
+    return Stop(
+        "divergent barrier",
+        {At(waits, waiter->pc),
+         At(Str("but ", Name(Number(*elsewhere), block_), " waits at this one"), elsewhere->pc)});
   }
   Stop("divergent barrier", {At(Str(waits, ", but ", Name(Number(*finished), block_),
-                                    " went past it to the end of the kernel"), waiter->pc)});
+                                    " went past it to the end of the kernel"),
+                                waiter->pc)});
 }
 
 std::string Grid::Name(int thread, uint32_t block) const {

@@ -50,7 +50,8 @@ class Grid {
     uint64_t value, result;
     // For noticing a loop that waits for another thread.
     uintptr_t last_address;
-    uint32_t last_value, repeats;
+    uint64_t last_value;
+    uint32_t repeats;
   };
 
   // A write that meets another, and is a race unless it stores the same bytes.
@@ -80,7 +81,7 @@ class Grid {
   void AddShared(const SharedArray& array);
   size_t Locate(uintptr_t address, size_t bytes, Access kind);
   [[noreturn]] void FailOutside(uintptr_t address, size_t bytes, Access kind);
-  void NoteRepeat(uintptr_t address, size_t bytes);
+  void NoteRepeat(uintptr_t address, size_t bytes, uintptr_t pc);
   void CheckOrder(size_t region, uintptr_t address, size_t bytes, Access kind, uintptr_t pc);
   void CheckOverwrites();
   void CheckUninitialised();
@@ -97,14 +98,14 @@ class Grid {
   std::vector<uintptr_t> free_stacks_;
   uint32_t block_ = 0;
   int ayes_ = 0, voters_ = 0;
-  uint32_t until_poll_ = 1;
-  int64_t idle_rounds_ = 0;
+  uint32_t accesses_ = 0;  // in the running thread's turn
+  int64_t meetings_ = 0, idle_rounds_ = 0;
   std::chrono::steady_clock::time_point last_poll_ = std::chrono::steady_clock::now();
 
   std::vector<Region> regions_;
   std::vector<Shadow> shadows_;  // one for each region
   size_t static_shared_bytes_ = 0;
-  Region variables_;  // where __device__ and __constant__ variables are
+  Region variables_;             // where __device__ and __constant__ variables are
   size_t variables_region_ = 0;  // its index, once it has been touched
   Order order_;
   Counts counts_;

@@ -10,7 +10,7 @@ namespace {
 using runtime::Str;
 
 constexpr size_t kNowhere = SIZE_MAX;
-constexpr uint32_t kAccessesPerPoll = 1 << 20;
+constexpr uint32_t kAccessesPerTurn = 1 << 16;
 constexpr uint32_t kRepeatsPerPause = 64;
 
 }  // namespace
@@ -22,7 +22,8 @@ size_t Grid::AddRegion(Region region) {
 }
 
 void Grid::AddShared(const SharedArray& array) {
-  AddRegion({reinterpret_cast<uintptr_t>(array.start), array.bytes, array.itemsize, array.name, true, true});
+  AddRegion({reinterpret_cast<uintptr_t>(array.start), array.bytes, array.itemsize, array.name,
+             true, true});
   std::memset(array.start, 0xff, array.bytes);
 }
 
@@ -33,7 +34,8 @@ void Grid::DeclareShared(const SharedArray& array) {
   AddShared(array);
   static_shared_bytes_ += array.bytes;
   const size_t total = static_shared_bytes_ + launch_.shared_bytes;
-  const size_t limit = launch_.shared_limit > kUsualSharedBytes ? kMaxSharedBytes : kUsualSharedBytes;
+  const size_t limit =
+      launch_.shared_limit > kUsualSharedBytes ? kMaxSharedBytes : kUsualSharedBytes;
   if (static_shared_bytes_ > kUsualSharedBytes || total > limit) {
     Fail("bad launch", Str("declares ", array.name, ", which brings the block's shared memory to ",
                            total, " bytes, of at most ", kUsualSharedBytes));
@@ -78,22 +80,26 @@ void Grid::FailOutside(uintptr_t address, size_t bytes, Access kind) {
     is_host |= pointer <= address && address - pointer < distance;
   }
   if (is_host && (!nearest || distance >= PaddingFor(nearest->bytes))) {
-    Fail("host pointer", Str(Verb(kind), " memory that is not on the device: through a host ",
-                             "pointer, a reference that a lambda captured, or a pointer kept from an earlier call"));
+    Fail(
+        "host pointer",
+        Str(Verb(kind), " memory that is not on the device: through a host ",
+            "pointer, a reference that a lambda captured, or a pointer kept from an earlier call"));
   }
   Fail("out-of-bounds access", Str(Verb(kind), " ", nearest->Miss(address, bytes)));
 }
 
-// A thread that keeps finding one value in one place may be waiting for another to change it.
-void Grid::NoteRepeat(uintptr_t address, size_t bytes) {
+// A thread whose atomics keep finding one value in one place waits for another to change it.
+void Grid::NoteRepeat(uintptr_t address, size_t bytes, uintptr_t pc) {
   Thread& self = *running_;
-  uint32_t value = 0;
-  std::memcpy(&value, reinterpret_cast<void*>(address), std::min(bytes, sizeof value));
-  if (value != self.last_value) {
+  uint64_t value = 0;
+  std::memcpy(&value, reinterpret_cast<void*>(address), bytes);
+  if (address != self.last_address || value != self.last_value) {
+    self.last_address = address;
     self.last_value = value;
     self.repeats = 0;
     idle_rounds_ = 0;
   } else if (++self.repeats % kRepeatsPerPause == 0) {
+    self.pc = pc;
     Wait(State::kPaused);
   }
 }
@@ -101,9 +107,9 @@ void Grid::NoteRepeat(uintptr_t address, size_t bytes) {
 void Grid::Touch(uintptr_t address, size_t bytes, Access kind, bool must_align, uintptr_t pc) {
   const uintptr_t in_arguments = address - reinterpret_cast<uintptr_t>(launch_.arguments);
   if (in_arguments < launch_.argument_bytes) return;
-  if (--until_poll_ == 0) {
-    until_poll_ = kAccessesPerPoll;
-    Wait(State::kReady);
+  if (++accesses_ == kAccessesPerTurn) {
+    idle_rounds_ = 0;
+    Wait(State::kPaused);
   }
   if (address - running_->stack < kStackBytes) {
     Fail("bad atomic", "applies an atomic to a local variable, which a GPU cannot do");
@@ -111,22 +117,16 @@ void Grid::Touch(uintptr_t address, size_t bytes, Access kind, bool must_align, 
   const size_t index = Locate(address, bytes, kind);
   if (index == kNowhere) return;
   if (must_align && address & (bytes - 1)) {
-    Fail("misaligned access", Str(Verb(kind), " ", bytes, " bytes at once at ", regions_[index].Place(address),
-                                  ", whose address is not a multiple of ", bytes));
+    Fail("misaligned access",
+         Str(Verb(kind), " ", bytes, " bytes at once at ", regions_[index].Place(address),
+             ", whose address is not a multiple of ", bytes));
   }
   if (kind != Access::kRead && !regions_[index].is_writable) {
-    Fail("write to an input", Str(Verb(kind), " ", regions_[index].Place(address), ", which the op may only read"));
+    Fail("write to an input",
+         Str(Verb(kind), " ", regions_[index].Place(address), ", which the op may only read"));
   }
-  if (!regions_[index].is_writable) {
-    idle_rounds_ = 0;
-  } else if (address == running_->last_address && kind != Access::kWrite) {
-    running_->pc = pc;
-    NoteRepeat(address, bytes);
-  } else {
-    running_->last_address = address;
-    running_->repeats = 0;
-    idle_rounds_ = 0;
-  }
+  if (kind == Access::kWrite) running_->last_address = 0;
+  if (kind == Access::kAtomic) NoteRepeat(address, bytes, pc);
   if (call_.finds_races && regions_[index].is_writable) CheckOrder(index, address, bytes, kind, pc);
   if (call_.counts && (index != variables_region_ || !index)) {
     counts_.Note(Number(*running_), regions_[index], address, bytes, kind, pc);
@@ -138,9 +138,10 @@ std::string Grid::RaceKind(size_t region) const {
 }
 
 Event Grid::Earlier(const Record& record) const {
-  return At(Str(Name(record.thread, record.block), " ", Verb(record.kind), " it too, and ",
-                record.block == block_ ? "no __syncthreads lies between" : "blocks run in no order"),
-            call_.image().base + record.pc);
+  return At(
+      Str(Name(record.thread, record.block), " ", Verb(record.kind), " it too, and ",
+          record.block == block_ ? "no __syncthreads lies between" : "blocks run in no order"),
+      call_.image().base + record.pc);
 }
 
 void Grid::CheckOrder(size_t index, uintptr_t address, size_t bytes, Access kind, uintptr_t pc) {
@@ -149,18 +150,23 @@ void Grid::CheckOrder(size_t index, uintptr_t address, size_t bytes, Access kind
     return region.start == variables_.start ? "a __device__ variable" : region.Place(address);
   };
   if (kind == Access::kAtomic) order_.Atomic();
-  const Record mine = order_.Stamp(Number(*running_), kind, static_cast<uint32_t>(pc - call_.image().base));
+  const Record mine =
+      order_.Stamp(Number(*running_), kind, static_cast<uint32_t>(pc - call_.image().base));
   Record other;
-  switch (shadows_[index].Note(order_, mine, address - region.start, bytes, region.bytes, region.is_shared, &other)) {
+  switch (shadows_[index].Note(order_, mine, address - region.start, bytes, region.bytes,
+                               region.is_shared, &other)) {
     case Shadow::kFine:
       return;
     case Shadow::kRace:
       Fail(RaceKind(index), Str(Verb(kind), " ", place()), Earlier(other));
     case Shadow::kBothWrite:
-      return overwrites_.push_back({address, std::string(reinterpret_cast<char*>(address), bytes), index, mine, other, place()});
+      return overwrites_.push_back({address, std::string(reinterpret_cast<char*>(address), bytes),
+                                    index, mine, other, place()});
     case Shadow::kUninitialised:
-      if (early_read_) return;
-      early_read_ = Here(Str(Name(mine.thread, block_), " ", Verb(kind), " ", place(), ", which no thread of its block has written"));
+      // If the poison is gone, a store was made that the compiler did not instrument.
+      if (early_read_ || *reinterpret_cast<const unsigned char*>(address) != 0xff) return;
+      early_read_ = Here(Str(Name(mine.thread, block_), " ", Verb(kind), " ", place(),
+                             ", which no thread of its block has written"));
       return;
     case Shadow::kTooLarge:
       Fail("limit of the simulator",
@@ -173,8 +179,9 @@ void Grid::CheckOrder(size_t index, uintptr_t address, size_t bytes, Access kind
 void Grid::CheckOverwrites() {
   for (const Overwrite& write : overwrites_) {
     if (std::memcmp(reinterpret_cast<void*>(write.address), write.old.data(), write.old.size())) {
-      Stop(RaceKind(write.region),
-           {At(Name(write.mine.thread, block_) + " writes " + write.place, call_.image().base + write.mine.pc), Earlier(write.other)});
+      Stop(RaceKind(write.region), {At(Name(write.mine.thread, block_) + " writes " + write.place,
+                                       call_.image().base + write.mine.pc),
+                                    Earlier(write.other)});
     }
   }
   overwrites_.clear();

@@ -22,7 +22,8 @@ void Order::SyncWarp(int warp, uint32_t lanes) {
   for (int lane = 0; lane < 32; ++lane) {
     if (!(lanes >> lane & 1)) continue;
     heard[lane][lane] = now_;
-    for (int from = 0; from < 32; ++from) together[from] = std::max(together[from], heard[lane][from]);
+    for (int from = 0; from < 32; ++from)
+      together[from] = std::max(together[from], heard[lane][from]);
   }
   for (int lane = 0; lane < 32; ++lane) {
     if (lanes >> lane & 1) heard[lane] = together;
@@ -40,7 +41,8 @@ bool Order::IsHandedOver(const Record& record, int thread) const {
   if (const int warp = thread / 32; IsOfThisBlock(record) && record.thread / 32 == warp) {
     if (record.time < whole_warp_[warp]) return true;
     const auto heard = heard_.find(warp);
-    if (heard != heard_.end() && record.time < heard->second[thread % 32][record.thread % 32]) return true;
+    if (heard != heard_.end() && record.time < heard->second[thread % 32][record.thread % 32])
+      return true;
   }
   if (!has_used_atomic_ || published_.empty()) return false;
   const auto published = published_.find(record.block);
@@ -67,7 +69,8 @@ Shadow::Verdict Shadow::Note(const Order& order, const Record& access, size_t of
     return (is_shared && !order.IsOfThisBlock(record)) || order.Precedes(record, access.thread);
   };
   Verdict verdict = kFine;
-  for (Piece *piece = &pieces_[offset >> shift_], *end = piece + (size >> shift_); piece < end; ++piece) {
+  Piece* const first = &pieces_[offset >> shift_];
+  for (Piece* piece = first; piece < first + (size >> shift_); ++piece) {
     Record* const others = piece->others;
     for (const Record& earlier : piece->others) {
       if (earlier.kind != access.kind && !is_behind(earlier)) return *other = earlier, kRace;
@@ -81,7 +84,8 @@ Shadow::Verdict Shadow::Note(const Order& order, const Record& access, size_t of
       *piece = {access, {}};
       continue;
     }
-    if (is_shared && !order.IsOfThisBlock(piece->write)) verdict = kUninitialised;
+    // A later part of a struct may be padding.
+    if (is_shared && piece == first && !order.IsOfThisBlock(piece->write)) verdict = kUninitialised;
     // Two are enough to meet any later write, if they are as far apart as can be.
     if (is_behind(others[0])) {
       others[0] = access;

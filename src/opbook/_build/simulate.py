@@ -65,7 +65,7 @@ def _flags(project: Project, toolchain: Toolchain, is_watched: bool) -> list[str
     flags += [f"-I{folder}" for folder in (get_include(), *project.include_dirs)]
     flags = [f"-I{HEADERS}", *flags, "-fno-strict-aliasing"]
     if not is_watched:
-        return flags
+        return flags + ["-Qunused-arguments"] * (not toolchain.is_gcc)
     # Each access and each barrier of the source must stay one, and keep its line.
     plain = ["-Og", "-fno-thread-jumps", "-ftrack-macro-expansion=0", "-Wno-tsan"] if toolchain.is_gcc else ["-O0", "-mllvm", "-tsan-instrument-read-before-write", "-Qunused-arguments"]
     return [

@@ -136,7 +136,8 @@ class _Translator:
             yield _Edit(null.start(), null.end(), "nullptr")
 
     def kernel(self, start: int, end: int) -> Iterator[_Edit]:
-        yield _Edit(start, end, "")
+        # GCC does not instrument a struct that goes into a call or comes out of one.
+        yield _Edit(start, end, "__attribute__((flatten))")
         body = next((at for at in self.outermost(end) if self.code[at] in ";{"), None)
         if body is not None and self.code[body] == "{":
             yield _Edit(body + 1, body + 1, f" {_SIM}EnterKernel(__func__);")

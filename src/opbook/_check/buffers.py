@@ -38,7 +38,10 @@ def run_guarded(session: Session, case: Case) -> Run:
 def check_bounds(session: Session) -> Iterator[Result]:
     for case in _modes(session):
         run_guarded(session, case)
-    how = {"cpu": "every array, and scratch memory, between guard pages", "sim": "every access of a CUDA kernel"}
+    how = {
+        "cpu": "every array, and scratch memory, between guard pages",
+        "sim": "every access of a CUDA kernel",
+    }
     yield passed("bounds", how.get(session.example.device.name, "no write just outside an array"))
 
 

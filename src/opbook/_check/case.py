@@ -97,7 +97,9 @@ def parse_example(op: Op, arrays: Sequence[Any], keywords: dict[str, Any], seed:
     node = (result if isinstance(result, Symbol) else result[0])._heads()[0].node
     assert node.form is not None
     values = [entry and given.get(entry.name, entry.node.constant) for entry in node.inputs]
-    places = zip((argument.name for argument in node.form.facts.inputs), map(device_of, values), strict=True)
+    places = zip(
+        (argument.name for argument in node.form.facts.inputs), map(device_of, values), strict=True
+    )
     device = common_device(places, op.name)
     if keywords.get("device") is not None:
         device = device_named(keywords["device"], "check")

@@ -146,7 +146,9 @@ def check(op: Op, /, *arrays: Any, **params: Any) -> CheckReport:
             parse_example(op, arrays, params, seed)
         yield from ()
 
-    for death in [] if _uses_a_gpu(arrays, params) else isolated(rehearse, lambda question: None, timeout):
+    for death in (
+        [] if _uses_a_gpu(arrays, params) else isolated(rehearse, lambda question: None, timeout)
+    ):
         raise CheckError(CheckReport(op.name, [from_death("runs", death, timeout)]))
     example: Case = parse_example(op, arrays, params, seed)
     if isinstance(example.device, CudaDevice):

@@ -10,11 +10,11 @@ from opbook._check.case import Case, random_like
 from opbook._check.compare import element, epsilon, magnitude, numbers
 from opbook._check.jacobian import Jacobian
 from opbook._check.offload import watching
-from opbook._devices.find import to_host
 from opbook._check.report import Result, failed, not_checked, passed
 from opbook._check.runner import Run
 from opbook._check.session import Session
 from opbook._check.slopes import Function, Prober, Verdict
+from opbook._devices.find import to_host
 from opbook._graph import tape
 from opbook._graph.node import Options
 from opbook._graph.vjp import vjp
@@ -210,7 +210,10 @@ def check_second_gradient(session: Session) -> Iterator[Result]:
     def gradient(*values: Any) -> tuple[Any, ...]:
         def call(*xs: Any) -> tuple[Any, ...]:
             given = dict(zip(data, xs, strict=True))
-            inputs = [given.get(i, x if x is None else device.put(x.copy())) for i, x in enumerate(case.inputs)]
+            inputs = [
+                given.get(i, x if x is None else device.put(x.copy()))
+                for i, x in enumerate(case.inputs)
+            ]
             outputs = tape.call(case.form, inputs, Options(case.train, case.key))
             return tuple(outputs[i] for i in signals)
 

@@ -9,8 +9,8 @@ from typing import Any
 from opbook._check.case import Case
 from opbook._check.compare import difference
 from opbook._check.in_process import in_process
-from opbook._check.offload import Fault
 from opbook._check.isolate import Death, Parent, isolated
+from opbook._check.offload import Fault
 from opbook._check.report import Result, failed
 from opbook._check.runner import Note
 from opbook._check.session import Session, Survey
@@ -111,5 +111,7 @@ class Supervisor:
             except Fault as fault:
                 yield fault.result
 
-        items = (isolated if self.example.device.survives_fork else in_process)(work, self._answer, self.timeout)
+        items = (isolated if self.example.device.survives_fork else in_process)(
+            work, self._answer, self.timeout
+        )
         return [from_death(check, i, self.timeout) if isinstance(i, Death) else i for i in items]

@@ -82,7 +82,12 @@ def against_reference(session: Session, run: Run) -> Result | None:
             ):  # The reference may overflow, or leave its domain, where the op does not.
                 tolerance = np.where(np.isfinite(np.asarray(want, np.float64)), tolerance, np.inf)
         if problem := difference(argument.name, got, want, tolerance):
-            return failed("value", case.where + problem, _CPU_CAUSE if is_against_cpu else _CAUSE, argument.name)
+            return failed(
+                "value",
+                case.where + problem,
+                _CPU_CAUSE if is_against_cpu else _CAUSE,
+                argument.name,
+            )
     source = "the CPU's kernel" if is_against_cpu else "the reference"
     return passed("value", f"{sum(y.size for y in run.outputs)} elements agree with {source}")
 

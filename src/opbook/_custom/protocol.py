@@ -68,7 +68,9 @@ class CustomOp:
         if type(dst) is not np.ndarray:
             device = device_of(dst)
             if device is None:
-                raise TypeError(f"assign: dst must be an array of the call; got {type(dst).__name__}")
+                raise TypeError(
+                    f"assign: dst must be an array of the call; got {type(dst).__name__}"
+                )
             if device is not CPU and device_of(src) in (None, CPU) and not np.isscalar(src):
                 src = device.put(np.asarray(src))
         # NumPy does not count bfloat16 as a kind of float, so the kinds are compared here.

@@ -21,7 +21,9 @@ class Device:
 
     invoke: Callable[..., list[Any]] = staticmethod(_core.invoke)
 
-    def call(self, core: _core.Node, inputs: list[Any], out: Any, req: Any, visit: _core.Visit) -> Any:
+    def call(
+        self, core: _core.Node, inputs: list[Any], out: Any, req: Any, visit: _core.Visit
+    ) -> Any:
         return _core.call(core, inputs, out, req, visit, None)
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
@@ -105,7 +107,9 @@ class CudaDevice(Device):
         with self.current():
             return _core.invoke(node, inputs, outs, req, visit, workspace, self)
 
-    def call(self, core: _core.Node, inputs: list[Any], out: Any, req: Any, visit: _core.Visit) -> Any:
+    def call(
+        self, core: _core.Node, inputs: list[Any], out: Any, req: Any, visit: _core.Visit
+    ) -> Any:
         node = node_for(core, self.kind)
         with self.current():
             return _core.call(node, inputs, out, req, visit, self)

@@ -78,7 +78,9 @@ class DeviceBuilds:
         if self._builder is None and built is None:
             if kind == "sim":
                 return "The simulator compiles an op's sources, so make the op with opbook.build"
-            return "Build its package where nvcc is, or its file with opbook.build(..., device='cuda')"
+            return (
+                "Build its package where nvcc is, or its file with opbook.build(..., device='cuda')"
+            )
         if is_formula and built and built.failures:
             return f"Its source does not compile as CUDA: {built.failures[0]}"
         if is_formula:
@@ -111,13 +113,17 @@ def _make_node(core: _core.Node, kind: str) -> _core.Node:
     forward = core.forward() or core
     op, builds = forward.op, builds_of(forward.op.library)
     twin = builds.ops(kind).get(op.name)
-    if twin is None or not has_kernel(twin, "cuda", ("FBackward",) if core.wraps_backward else _KERNELS):
+    if twin is None or not has_kernel(
+        twin, "cuda", ("FBackward",) if core.wraps_backward else _KERNELS
+    ):
         is_formula = any(name == "TFormulaSource" for name, _, _ in op.attributes)
         raise NotImplementedError(
             f"{op.name}: has no CUDA kernel{' for backward' * core.wraps_backward}, so it cannot "
             f"run on {'the simulator' if kind == 'sim' else 'a GPU'}. {builds.why_none(kind, is_formula)}"
         )
-    params = {param.keyword: value for param, value in zip(op.params, forward.values(), strict=True)}
+    params = {
+        param.keyword: value for param, value in zip(op.params, forward.values(), strict=True)
+    }
     node = _core.Callable(twin)._parse(params, len(forward.signature().inputs))
     backward = node.backward() if core.wraps_backward else None
     return backward or node

@@ -47,7 +47,9 @@ def _plain_names(symbols: list[str]) -> list[str]:
     if not program:
         return symbols
     done = subprocess.run([program, "-p"], input="\n".join(symbols), capture_output=True, text=True)
-    return [re.sub(r"(\(anonymous namespace\)|\w+)::", "", name) for name in done.stdout.splitlines()]
+    return [
+        re.sub(r"(\(anonymous namespace\)|\w+)::", "", name) for name in done.stdout.splitlines()
+    ]
 
 
 def kernel_resources(library: Library) -> Resources:
@@ -65,14 +67,22 @@ def kernel_resources(library: Library) -> Resources:
             f"kernel_resources: expected a library that opbook.build made from CUDA code; got {library.name}"
         )
     text = "".join(report.read_text() for report in built.reports)
-    entries = re.findall(r"Compiling entry function '(\S+)' for '(\w+)'(.*?Used \d+ reg[^\n]*)", text, re.S)
+    entries = re.findall(
+        r"Compiling entry function '(\S+)' for '(\w+)'(.*?Used \d+ reg[^\n]*)", text, re.S
+    )
 
     def number(pattern: str, report: str) -> int:
         return int(match[1]) if (match := re.search(pattern, report)) else 0
 
     names = _plain_names([symbol for symbol, _, _ in entries])
     kernels = (
-        Kernel(name, architecture, number(r"(\d+) registers", report), number(r"(\d+) bytes smem", report), number(r"(\d+) bytes spill stores", report))
+        Kernel(
+            name,
+            architecture,
+            number(r"(\d+) registers", report),
+            number(r"(\d+) bytes smem", report),
+            number(r"(\d+) bytes spill stores", report),
+        )
         for name, (_, architecture, report) in zip(names, entries, strict=True)
     )
     return Resources(sorted(set(kernels)))

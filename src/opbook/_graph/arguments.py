@@ -112,7 +112,12 @@ class Arguments:
         for name, array in self.args.items():
             grad = self._grads.get(name)
             are_plain = type(grad) is type(array) is np.ndarray
-            if grad is None or not are_plain or grad.shape != array.shape or grad.dtype != array.dtype:
+            if (
+                grad is None
+                or not are_plain
+                or grad.shape != array.shape
+                or grad.dtype != array.dtype
+            ):
                 spec, device = Spec.of(as_array(array, f"args[{name!r}]")), device_of(array) or CPU
                 fits = grad is not None and Spec.of(grad) == spec and device_of(grad) is device
                 if spec.differentiable and not fits:

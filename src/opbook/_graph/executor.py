@@ -162,9 +162,19 @@ class Executor:
                 f"backward: expected {len(last.specs)} gradients, one per output; got {len(given)}"
             )
         grads, seeds = self.grads, []
-        common_device([("the last forward", device), ("args", device_for(grads, "backward") if grads else None)], "backward")
+        common_device(
+            [
+                ("the last forward", device),
+                ("args", device_for(grads, "backward") if grads else None),
+            ],
+            "backward",
+        )
         for grad, spec in zip(given, last.specs, strict=True):
-            seed = device.full(spec, 0) if grad is None else as_gradient(grad, spec, device, "backward: out_grads")
+            seed = (
+                device.full(spec, 0)
+                if grad is None
+                else as_gradient(grad, spec, device, "backward: out_grads")
+            )
             # A seed that is one of our gradients would be overwritten before its last use.
             overlaps = out_grads is not None and any(
                 np.may_share_memory(seed, g) for g in grads.values()

@@ -46,7 +46,11 @@ class Program:
     """Runs one schedule, for one set of shapes. It keeps the planned buffers between runs."""
 
     def __init__(
-        self, schedule: Schedule, grad_req: Mapping[str, str], states: Mapping[Node, _core.State], device: Device
+        self,
+        schedule: Schedule,
+        grad_req: Mapping[str, str],
+        states: Mapping[Node, _core.State],
+        device: Device,
     ) -> None:
         self.device = device
         self.schedule = schedule
@@ -192,7 +196,8 @@ class Program:
             values[slot] = arrays[name]
         _run(self._forward, values, train, self.device, workspace)
         return [
-            self.device.duplicate(values[slot]) if given else values[slot] for slot, given in self._heads
+            self.device.duplicate(values[slot]) if given else values[slot]
+            for slot, given in self._heads
         ], values
 
     def backward(
@@ -212,7 +217,11 @@ class Program:
 
 # [run]
 def _run(
-    instructions: list[Instruction], values: list[Any], train: bool, device: Device, workspace: _core.Workspace
+    instructions: list[Instruction],
+    values: list[Any],
+    train: bool,
+    device: Device,
+    workspace: _core.Workspace,
 ) -> None:
     for step in instructions:
         if step.starts_visit:

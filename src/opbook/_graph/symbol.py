@@ -15,8 +15,8 @@ import numpy as np
 
 from opbook import _core
 from opbook._arrays import as_array, is_scalar
-from opbook._devices.find import device_of
 from opbook._attrs import NodeAttrs
+from opbook._devices.find import device_of
 from opbook._form import Form
 from opbook._graph import draw
 from opbook._graph.graph import Graph

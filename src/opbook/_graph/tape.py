@@ -195,9 +195,14 @@ def apply(
     ]
 
 
-def call(form: Form, values: Sequence[Any], options: Options, asked: Device | None = None) -> list[Any]:
+def call(
+    form: Form, values: Sequence[Any], options: Options, asked: Device | None = None
+) -> list[Any]:
     """A user's call on traced values. Returns the visible outputs."""
-    places = [(argument.name, value.device if isinstance(value, Traced) else device_of(value)) for argument, value in zip(form.facts.inputs, values, strict=True)]
+    places = [
+        (argument.name, value.device if isinstance(value, Traced) else device_of(value))
+        for argument, value in zip(form.facts.inputs, values, strict=True)
+    ]
     device = common_device([("device=", asked), *places], form.facts.name)
     inputs = [
         value if value is None or isinstance(value, Traced) else Traced.constant(value)

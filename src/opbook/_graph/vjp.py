@@ -75,7 +75,9 @@ def _vjp_on_values(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Pul
 
     def pullback(dy: Any) -> tuple[Any, ...]:
         seeds = []
-        for (entry, spec, device), given in zip(heads, _output_grads(dy, len(heads), several), strict=True):
+        for (entry, spec, device), given in zip(
+            heads, _output_grads(dy, len(heads), several), strict=True
+        ):
             if given is None or not spec.differentiable:
                 continue
             if isinstance(given, Traced):

@@ -123,7 +123,9 @@ def empty(shape: Shape, dtype: Any, is_poisoned: bool = True) -> Array:
 def from_host(data: HostArray) -> Array:
     if data.dtype.kind not in "biufc" and data.dtype.name != "bfloat16":
         raise TypeError(f"a simulated array must hold numbers; got dtype {data.dtype}")
-    array = empty(data.shape, data.dtype if data.dtype.isnative else data.dtype.newbyteorder("="), False)
+    array = empty(
+        data.shape, data.dtype if data.dtype.isnative else data.dtype.newbyteorder("="), False
+    )
     array._data[...] = data
     return array
 

@@ -1,7 +1,6 @@
 """Drawing which addresses the lanes of one warp touch."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from opbook import _svg
@@ -45,7 +44,9 @@ class Panel(NamedTuple):
             passes = max(map(len, self.banks().values()))
             return f"{self.title}, {cost_text(passes, True)}"
         sectors, used = len(self.pieces(_SECTOR)), len(self.pieces(1))
-        return f"{self.title}, {cost_text(sectors, False)}, {used} of {sectors * _SECTOR} bytes used"
+        return (
+            f"{self.title}, {cost_text(sectors, False)}, {used} of {sectors * _SECTOR} bytes used"
+        )
 
     def _sectors(self) -> tuple[list[str], list[float], float]:
         """Only the sectors that are touched are drawn, with a gap where others lie between."""
@@ -61,8 +62,12 @@ class Panel(NamedTuple):
 
         parts = [_box(x_of(s * _SECTOR), _MEMORY_TOP, size, _HEIGHT, _WASTED) for s in sectors]
         used = size * self.width / _SECTOR
-        parts += [_box(x_of(s), _MEMORY_TOP, used, _HEIGHT, _USED, "none") for s in self.starts if s >= 0]
-        parts += [_box(x_of(s * _SECTOR), _MEMORY_TOP, size, _HEIGHT, "none", "#1b1f24") for s in sectors]
+        parts += [
+            _box(x_of(s), _MEMORY_TOP, used, _HEIGHT, _USED, "none") for s in self.starts if s >= 0
+        ]
+        parts += [
+            _box(x_of(s * _SECTOR), _MEMORY_TOP, size, _HEIGHT, "none", "#1b1f24") for s in sectors
+        ]
         bottom = _MEMORY_TOP + _HEIGHT + 14
         parts.append(_svg.text(_LEFT, bottom, f"byte {sectors[0] * _SECTOR:,}"))
         if len(sectors) > 1:
@@ -79,22 +84,34 @@ class Panel(NamedTuple):
         for bank in range(_BANKS):
             x = _LEFT + bank * _CELL
             fills = [_USED, *[_WASTED] * (len(banks[bank]) - 1)] if bank in banks else [_IDLE]
-            parts += [_box(x, _MEMORY_TOP + i * height, _CELL, height, fill) for i, fill in enumerate(fills)]
+            parts += [
+                _box(x, _MEMORY_TOP + i * height, _CELL, height, fill)
+                for i, fill in enumerate(fills)
+            ]
         ends = [_LEFT + (s // _WORD % _BANKS + 0.5) * _CELL for s in self.starts if s >= 0]
         return parts, ends, _MEMORY_TOP + passes * height
 
     def draw(self) -> tuple[list[str], float]:
         parts, ends, bottom = self._banks() if self.is_shared else self._sectors()
-        parts += [_svg.text(6, 15, self.caption(), 'font-weight="bold"'), _svg.text(6, _LANES_TOP + 12, "lanes")]
+        parts += [
+            _svg.text(6, 15, self.caption(), 'font-weight="bold"'),
+            _svg.text(6, _LANES_TOP + 12, "lanes"),
+        ]
         parts.append(_svg.text(6, _MEMORY_TOP + 12, "banks" if self.is_shared else "sectors"))
         active = [lane for lane, start in enumerate(self.starts) if start >= 0]
         for lane in range(len(self.starts)):
             x = _LEFT + lane * _CELL
             parts.append(_box(x, _LANES_TOP, _CELL, _HEIGHT, _LANE if lane in active else _IDLE))
-            parts.append(_svg.text(x + _CELL / 2, _LANES_TOP + 12, str(lane), 'text-anchor="middle" font-size="10"'))
+            parts.append(
+                _svg.text(
+                    x + _CELL / 2, _LANES_TOP + 12, str(lane), 'text-anchor="middle" font-size="10"'
+                )
+            )
         for lane, end in zip(active, ends, strict=True):
             start = f"M{_LEFT + (lane + 0.5) * _CELL:.1f} {_LANES_TOP + _HEIGHT}"
-            parts.append(f'<path d="{start}L{end:.1f} {_MEMORY_TOP}" stroke="{_USED}" stroke-width="0.8"/>')
+            parts.append(
+                f'<path d="{start}L{end:.1f} {_MEMORY_TOP}" stroke="{_USED}" stroke-width="0.8"/>'
+            )
         return parts, bottom + 14
 
 

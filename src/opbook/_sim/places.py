@@ -44,7 +44,9 @@ def look_up(library: bytes, offsets: Iterable[int]) -> None:
     if not new or not program:
         return
     addresses = "\n".join(map(hex, new)).encode()
-    done = subprocess.run([program, "-a", "-i", "-e", library], input=addresses, capture_output=True)
+    done = subprocess.run(
+        [program, "-a", "-i", "-e", library], input=addresses, capture_output=True
+    )
     places: list[Place] = []
     for text in os.fsdecode(done.stdout).splitlines():
         if text.startswith("0x"):

@@ -81,7 +81,13 @@ class Profile(ShownAsTables):
             self.launches.append(Launch(kernel, grid, block, shared_bytes))
             for offset, array, access, is_shared, width, requests, cost, least, sample in sites:
                 place = place_of(library, [offset]) or Place("?", 0)
-                key = (kernel, *place, array, _ACCESSES[access], "shared" if is_shared else "global")
+                key = (
+                    kernel,
+                    *place,
+                    array,
+                    _ACCESSES[access],
+                    "shared" if is_shared else "global",
+                )
                 line = self._lines.setdefault(key, Line(*key))
                 line.requests += requests
                 line.cost += cost
@@ -103,7 +109,11 @@ class Profile(ShownAsTables):
             )
         return Picture(
             [
-                Panel(f"{Place(x.file, x.line)}: {x.access} of {x.array}", x.space == "shared", *x._sample[1:])
+                Panel(
+                    f"{Place(x.file, x.line)}: {x.access} of {x.array}",
+                    x.space == "shared",
+                    *x._sample[1:],
+                )
                 for x in chosen[:8]
             ]
         )
@@ -113,8 +123,14 @@ class Profile(ShownAsTables):
         tables = []
         for kernel in dict.fromkeys(launch.kernel for launch in self.launches):
             rows = [
-                (str(Place(x.file, x.line)), f"{x.access} {x.array}", x.space, f"{x.requests:,}",
-                 x._each, f"{x.least / x.requests:.3g}")
+                (
+                    str(Place(x.file, x.line)),
+                    f"{x.access} {x.array}",
+                    x.space,
+                    f"{x.requests:,}",
+                    x._each,
+                    f"{x.least / x.requests:.3g}",
+                )
                 for x in self.lines
                 if x.kernel == kernel
             ]

@@ -2,14 +2,13 @@
 #pragma once
 #pragma GCC system_header
 
-// The compiler does not instrument these three, so their calls come to us under other names.
+// The C library is not instrumented, so these calls, the compiler's own included, come to us.
 #if defined(OPBOOK_SIMULATOR)
-extern "C" {
-void* memcpy(void*, const void*, __SIZE_TYPE__) noexcept __asm__("opbook_sim_memcpy");
-void* memset(void*, int, __SIZE_TYPE__) noexcept __asm__("opbook_sim_memset");
-[[noreturn]] void __assert_fail(const char*, const char*, unsigned, const char*) noexcept
-    __asm__("opbook_sim_assert_fail");
-}
+__asm__(
+    ".set memcpy, opbook_sim_memcpy\n"
+    ".set memmove, opbook_sim_memcpy\n"
+    ".set memset, opbook_sim_memset\n"
+    ".set __assert_fail, opbook_sim_assert_fail");
 #endif
 
 #include <assert.h>
