@@ -37,7 +37,9 @@ def wheel(session: nox.Session) -> Path:
 
 
 def install(session: nox.Session, *groups: str) -> None:
-    """Install this checkout of opbook, and some dependency groups."""
+    """Install this checkout of opbook, and some dependency groups; "nvcc" only if it is needed."""
+    if sys.platform != "linux" or shutil.which("nvcc"):
+        groups = tuple(group for group in groups if group != "nvcc")
     built = wheel(session)
     marker = Path(session.virtualenv.location) / "installed-wheel"
     if marker.exists() and marker.read_text() != str(built):
@@ -48,24 +50,22 @@ def install(session: nox.Session, *groups: str) -> None:
 
 @nox.session
 def cookbook(session: nox.Session) -> None:
-    """Compile each chapter, run its notebooks and its checks. Add `-- 01` for one chapter."""
-    install(session, "notebooks")
+    """Compile each chapter, CUDA too, and run its notebooks and checks. Add `-- 01` for one."""
+    install(session, "notebooks", "nvcc")
     session.run("python", "tools/run_cookbook.py", *session.posargs)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the test suite. Arguments after `--` go to pytest."""
-    install(session, "tests")
-    if sys.platform == "linux" and not shutil.which("nvcc"):
-        session.install(*nox.project.dependency_groups(PROJECT, "nvcc"))
+    install(session, "tests", "nvcc", "cupy")
     session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
 
 
 @nox.session
 def docs(session: nox.Session) -> None:
     """Build the site in docs/_build/html, running every page."""
-    install(session, "docs")
+    install(session, "docs", "nvcc")
     session.run("sphinx-build", "-W", "--keep-going", "--fresh-env", "docs", "docs/_build/html")
 
 
@@ -77,7 +77,9 @@ def lint(session: nox.Session) -> None:
     )
     session.run("ruff", "check", ".", "nox")
     session.run("ruff", "format", "--check", ".", "nox")
-    sources = [p for p in files_under(CXX_FOLDERS) if p.suffix in (".h", ".c", ".cc", ".cu")]
+    sources = [
+        p for p in files_under(CXX_FOLDERS) if p.suffix in (".h", ".c", ".cc", ".cu", ".cuh")
+    ]
     ours = [os.path.relpath(p) for p in sources if not p.is_relative_to(ROOT / "docs" / "_build")]
     session.run("clang-format", "--dry-run", "--Werror", *ours, log=False)
     session.run("mypy")
@@ -86,7 +88,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def packaging(session: nox.Session) -> None:
     """Install opbook from a wheel, an sdist and git, and a copied chapter on top of each."""
-    install(session, "tests")
+    install(session, "tests", "nvcc")
     session.run(
         "pytest", "tests/packaging", *session.posargs, env={"OPBOOK_WHEEL": str(wheel(session))}
     )
@@ -108,9 +110,24 @@ def oracle(session: nox.Session) -> None:
 
 
 @nox.session
+def gpu(session: nox.Session) -> None:
+    """Run the device suite and the chapters' CUDA tests on a real GPU, then time it beside CuPy."""
+    install(session, "tests", "nvcc", "gpu")
+    found = (
+        "import opbook; raise SystemExit(not opbook.cuda.is_available() and 'CuPy finds no GPU')"
+    )
+    session.run("python", "-c", found)
+    session.run("pytest", "tests/device", *session.posargs, env={"OPBOOK_TEST_GPU": "1"})
+    for notebook in sorted(ROOT.glob("cookbook/*/notebook.md")):
+        with session.chdir(notebook.parent):
+            session.run("pytest", "-k", "cuda")
+    session.run("python", "benchmarks/gpu.py")
+
+
+@nox.session
 def seeds(session: nox.Session) -> None:
     """Check every op of the cookbook under 100 seeds, for false alarms. It is slow."""
-    install(session, "notebooks")
+    install(session, "notebooks", "nvcc")
     for notebook in sorted(ROOT.glob("cookbook/*/notebook.md")):
         session.run("opbook", "check", "--seeds=100", notebook.parent)
 

@@ -14,6 +14,7 @@ import checkers
 import edit_loop
 import numpy as np
 import pybind11
+import simulator
 
 from opbook import _core
 
@@ -37,7 +38,7 @@ def main() -> None:
     machine = describe_machine()
     print(machine)
     results = []
-    for suite in (calls, edit_loop, checkers):
+    for suite in (calls, edit_loop, checkers, simulator):
         for row in suite.run():
             results.append(dataclasses.asdict(row))
             verdict = "met" if row.target and row.ratio <= row.target else "MISSED"

@@ -1,8 +1,6 @@
 """The runtime with no Python in the process, the device table, the ABI's layout, and nvcc."""
 
-import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -55,14 +53,14 @@ def test_each_header_compiles_alone():
     headers = sorted(
         set((ROOT / "include/opbook").glob("*.h")) - {ROOT / "include/opbook/pybind.h"}
     )
+    headers = [header for header in headers if "cuda" not in header.name]
     assert len(headers) > 10
     command = [CXX, "-std=c++17", *FLAGS, "-Wpedantic", "-fsyntax-only", "-x", "c++", *headers]
     subprocess.run(command, check=True)
 
 
 def nvcc(tmp_path, *options):
-    from_pypi = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
-    program = shutil.which("nvcc") or shutil.which("nvcc", path=from_pypi)
+    program = opbook.cuda.find_nvcc()
     if not program:
         pytest.skip("nvcc is not installed")
     flags = ["-std=c++17", "-Werror", "cross-execution-space-call", f"-I{opbook.get_include()}"]
@@ -74,8 +72,9 @@ def test_formulas_and_their_derivatives_compile_as_device_code(tmp_path):
     done = nvcc(tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     kernels = (tmp_path / "a.ptx").read_text().split(".entry ")[1:]
-    assert len(kernels) == 42
     assert all("st.global" in kernel for kernel in kernels)
+    kernels = [kernel for kernel in kernels if kernel.startswith("_Z6Kernel")]
+    assert len(kernels) == 42
     (quadratic,) = (k for k in kernels if "Quadratic" in k and "st.global.f32" in k)
     assert "fma.rn.f32" in quadratic and "fma.rn.f64" not in quadratic
 

@@ -42,7 +42,7 @@ FAULTS = {
     "own_lane": ("divergent warp", "thread 16", "0x0000ffff"),
     "past_the_end": (BOUNDS, "thread 63 of block 0 reads element 64 of data, which has 64"),
     "before_the_start": (BOUNDS, "writes element -1 of output"),
-    "far_away": (BOUNDS, "writes element"),
+    "far_away": (BOUNDS, "writes far outside every array"),
     "shared_index": (BOUNDS, "thread 32", "32"),
     "shared_pointer": (BOUNDS, "element 32 of s, which has 32"),
     "dynamic_shared": (BOUNDS, "byte 256 of the extern __shared__ array, which has 256"),

@@ -1,5 +1,6 @@
 """Compiles each chapter, executes its notebooks, runs its tests, and prints what passed."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,8 +19,22 @@ COOKBOOK = Path(__file__).parent.parent / "cookbook"
 CELL_SECONDS = 600
 
 
+class Unavailable(Exception):
+    """This machine cannot take a step. That fails only in CI."""
+
+
 def compile_chapter(chapter: Path) -> str:
     return ", ".join(opbook.build(chapter))
+
+
+def compile_with_nvcc(chapter: Path) -> str:
+    if not opbook.cuda.find_nvcc():
+        raise Unavailable("no nvcc was found")
+    exercises = [opbook.build(file) for file in sorted(chapter.glob("exercises/*.cu"))]
+    libraries = [opbook.build(chapter), *exercises]
+    kernels = [kernel for lib in libraries for kernel in opbook.cuda.kernel_resources(lib)]
+    architectures = sorted({kernel.architecture for kernel in kernels})
+    return f"{len(kernels) // len(architectures)} kernels, for {', '.join(architectures)}"
 
 
 def run_notebook(page: Path) -> str:
@@ -49,11 +64,14 @@ def run_tests(chapter: Path, selection: str) -> str:
 
 def steps(chapter: Path) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "compile", partial(compile_chapter, chapter)
+    yield "nvcc", partial(compile_with_nvcc, chapter)
     pages = sorted(set(chapter.glob("*.md")) - {chapter / "README.md"})
     for page in sorted(pages, key=lambda page: page.name != "notebook.md"):
         yield page.name, partial(run_notebook, page)
     yield "gradient checks", partial(run_tests, chapter, "gradient_check")
-    yield "other tests", partial(run_tests, chapter, "not gradient_check")
+    devices = "simulator and GPU" if opbook.cuda.is_available() else "simulator"
+    yield devices, partial(run_tests, chapter, "cuda")
+    yield "other tests", partial(run_tests, chapter, "not gradient_check and not cuda")
 
 
 def main(prefixes: list[str]) -> int:
@@ -70,8 +88,11 @@ def main(prefixes: list[str]) -> int:
             try:
                 result, detail = "passed", step()
             except Exception as error:
-                result, detail = "FAILED", "see below"
-                failures.append(f"\n{chapter.name}, {name}:\n{error}")
+                if isinstance(error, Unavailable) and os.environ.get("CI") != "true":
+                    result, detail = "absent", str(error)
+                else:
+                    result, detail = "FAILED", "see below"
+                    failures.append(f"\n{chapter.name}, {name}:\n{error}")
             print(f"  {name:18}{result}{time.perf_counter() - start:7.1f} s  {detail}", flush=True)
     print(*failures, sep="\n")
     return 1 if failures else 0

@@ -16,7 +16,7 @@ class NearestDistance(opbook.CustomOp):
     def forward(
         self, is_train: bool, req: list[str], in_data: Arrays, out_data: Arrays, aux: Arrays
     ) -> None:
-        points, cloud = in_data
+        points, cloud = map(on_host, in_data)
         if self.tree is None or not np.array_equal(self.tree.data, cloud):
             check_cloud(cloud)
             self.tree = KDTree(cloud, copy_data=True)
@@ -36,13 +36,14 @@ class NearestDistance(opbook.CustomOp):
         in_grad: Arrays,
         aux: Arrays,
     ) -> None:
-        (points, cloud), (distance, nearest) = in_data, out_data
-        scale = out_grad[0] / np.where(distance == 0, np.inf, distance)
+        points, cloud, distance, nearest, dy = map(on_host, in_data + out_data + out_grad)
+        scale = dy / np.where(distance == 0, np.inf, distance)
         d_points = (points - cloud[nearest]) * scale[..., None]
         self.assign(in_grad[0], req[0], d_points)
         if req[1] != "null":
-            in_grad[1][...] = 0
-            np.subtract.at(in_grad[1], nearest, d_points)
+            d_cloud = np.zeros_like(cloud)
+            np.subtract.at(d_cloud, nearest, d_points)
+            self.assign(in_grad[1], req[1], d_cloud)
 
 
 @opbook.register("nearest_distance_py")
@@ -70,6 +71,11 @@ class NearestDistanceProp(opbook.CustomOpProp):
 
     def create_operator(self, ctx: str, in_shapes: object, in_dtypes: object) -> NearestDistance:
         return NearestDistance()
+
+
+def on_host(array: Any) -> Any:
+    """SciPy cannot read an array on a GPU. `assign` copies the results back there."""
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def check_cloud(cloud: np.ndarray) -> None:

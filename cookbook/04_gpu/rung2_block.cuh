@@ -22,8 +22,7 @@ struct Add {
 // [reduce]
 // Every thread of the block gives a value, and gets all of them combined.
 template <class C, class Combine>
-__device__ C BlockReduce(C value, Combine combine) {
-  __shared__ C partial[kThreads];
+__device__ C BlockReduce(C* partial, C value, Combine combine) {
   const int t = threadIdx.x;
   partial[t] = value;
   __syncthreads();  // Wait until every value is there.
@@ -40,13 +39,14 @@ __device__ C BlockReduce(C value, Combine combine) {
 // [forward]
 template <class T, class C = opbook::ComputeType<T>>
 __global__ void BlockSoftmax(Rows rows, const T* x, T* y) {
+  __shared__ C partial[kThreads];
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
     const int64_t first = row * rows.width + threadIdx.x, end = (row + 1) * rows.width;
     C top = -INFINITY, sum = 0;
     for (int64_t i = first; i < end; i += kThreads) top = fmax(top, C(x[i]));
-    top = BlockReduce(top, Larger{});
+    top = BlockReduce(partial, top, Larger{});
     for (int64_t i = first; i < end; i += kThreads) sum += exp(x[i] - top);
-    sum = BlockReduce(sum, Add{});
+    sum = BlockReduce(partial, sum, Add{});
     for (int64_t i = first; i < end; i += kThreads) y[i] = exp(x[i] - top) / sum;
   }
 }
@@ -54,11 +54,12 @@ __global__ void BlockSoftmax(Rows rows, const T* x, T* y) {
 
 template <class T, class C = opbook::ComputeType<T>>
 __global__ void BlockGradient(Rows rows, const T* y, const T* dy, T* dx) {
+  __shared__ C partial[kThreads];
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
     const int64_t first = row * rows.width + threadIdx.x, end = (row + 1) * rows.width;
     C dot = 0;
     for (int64_t i = first; i < end; i += kThreads) dot += C(y[i]) * dy[i];
-    dot = BlockReduce(dot, Add{});
+    dot = BlockReduce(partial, dot, Add{});
     for (int64_t i = first; i < end; i += kThreads) dx[i] = y[i] * (dy[i] - dot);
   }
 }

@@ -28,10 +28,9 @@ def as_array(value: object, what: str) -> Array:
         return np.asarray(value)
     if device_of(value):
         return cast(Array, value)
-    advice = ". Convert it with np.asarray" if isinstance(value, list | tuple | range) else ""
-    raise TypeError(
-        f"{what} must be a NumPy array, or one of CuPy or opbook.sim; got {type(value).__name__}{advice}"
-    )
+    is_list = isinstance(value, list | tuple | range)
+    advice = "Convert it with np.asarray" if is_list else "CuPy's and opbook.sim's work too"
+    raise TypeError(f"{what} must be a NumPy array; got {type(value).__name__}. {advice}")
 
 
 def scalar_as(value: Scalar, dtype: np.dtype[Any] | None, what: str) -> Array:

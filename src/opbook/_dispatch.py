@@ -66,7 +66,8 @@ def _dispatch(
         )
     if asked not in (None, CPU) and not any(traced):
         raise TypeError(
-            f"{form.facts.name}: a node of a graph runs where the arrays that are bound are; got device={device!r}"
+            f"{form.facts.name}: a node of a graph runs where the arrays that are bound are; "
+            f"got device={device!r}"
         )
     outputs = (
         tape.call(form, inputs, options, asked)

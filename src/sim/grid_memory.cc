@@ -68,24 +68,28 @@ size_t Grid::Locate(uintptr_t address, size_t bytes, Access kind) {
   return AddRegion(region);
 }
 
-// The address came from some pointer among the kernel's arguments. The nearest one says whose.
+// Away from every array, the kernel's arguments show whether the address began as a host pointer.
 void Grid::FailOutside(uintptr_t address, size_t bytes, Access kind) {
   if (address < 65536) Fail("null pointer", Str(Verb(kind), " through a null pointer"));
-  const Region* nearest = Nearest(regions_, address);
+  const Region* nearest = Nearest(call_.regions, address);
   const uintptr_t distance = nearest ? nearest->DistanceTo(address) : UINTPTR_MAX;
+  if (nearest && distance < PaddingFor(nearest->bytes)) {
+    Fail("out-of-bounds access", Str(Verb(kind), " ", nearest->Miss(address, bytes)));
+  }
   bool is_host = distance > uintptr_t{1} << 36;
   for (size_t at = 0; at + sizeof address <= launch_.argument_bytes; at += sizeof address) {
     uintptr_t pointer;
     std::memcpy(&pointer, static_cast<const char*>(launch_.arguments) + at, sizeof pointer);
-    is_host |= pointer <= address && address - pointer < distance;
+    Region own{};
+    is_host |= address - pointer < std::min(distance, uintptr_t{1} << 30) &&
+               !call_.image().Holds(pointer) && !call_.FindRegion(pointer, &own);
   }
-  if (is_host && (!nearest || distance >= PaddingFor(nearest->bytes))) {
-    Fail(
-        "host pointer",
-        Str(Verb(kind), " memory that is not on the device: through a host ",
-            "pointer, a reference that a lambda captured, or a pointer kept from an earlier call"));
+  if (is_host) {
+    Fail("host pointer",
+         Str(Verb(kind), " memory that is not on the device: through a host pointer, ",
+             "a reference that a lambda captured, or a pointer kept from an earlier call"));
   }
-  Fail("out-of-bounds access", Str(Verb(kind), " ", nearest->Miss(address, bytes)));
+  Fail("out-of-bounds access", Str(Verb(kind), " far outside every array of the call"));
 }
 
 // A thread whose atomics keep finding one value in one place waits for another to change it.

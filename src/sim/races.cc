@@ -71,9 +71,10 @@ Shadow::Verdict Shadow::Note(const Order& order, const Record& access, size_t of
   Verdict verdict = kFine;
   Piece* const first = &pieces_[offset >> shift_];
   for (Piece* piece = first; piece < first + (size >> shift_); ++piece) {
-    Record* const others = piece->others;
-    for (const Record& earlier : piece->others) {
-      if (earlier.kind != access.kind && !is_behind(earlier)) return *other = earlier, kRace;
+    for (const Record* earlier :
+         {piece->reads, piece->reads + 1, piece->atomics, piece->atomics + 1}) {
+      if (earlier->time && earlier->kind != access.kind && !is_behind(*earlier))
+        return *other = *earlier, kRace;
     }
     if (!is_behind(piece->write)) {
       *other = piece->write;
@@ -81,12 +82,13 @@ Shadow::Verdict Shadow::Note(const Order& order, const Record& access, size_t of
       verdict = kBothWrite;
     }
     if (access.kind == Access::kWrite) {
-      *piece = {access, {}};
+      *piece = {access, {}, {}};
       continue;
     }
     // A later part of a struct may be padding.
     if (is_shared && piece == first && !order.IsOfThisBlock(piece->write)) verdict = kUninitialised;
     // Two are enough to meet any later write, if they are as far apart as can be.
+    Record* const others = access.kind == Access::kRead ? piece->reads : piece->atomics;
     if (is_behind(others[0])) {
       others[0] = access;
     } else if (is_behind(others[1]) || others[1].thread / 32 == others[0].thread / 32) {

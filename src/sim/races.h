@@ -51,10 +51,10 @@ class Order {
   std::unordered_map<uint32_t, uint32_t> published_;
 };
 
-// The history of one array: for each piece of it, the last write and two other accesses.
+// The history of one array: for each piece of it, the last write, two reads and two atomics.
 class Shadow {
  public:
-  static constexpr size_t kMaxPieces = size_t{1} << 26;
+  static constexpr size_t kMaxPieces = size_t{1} << 25;
 
   enum Verdict { kFine, kRace, kBothWrite, kUninitialised, kTooLarge };
 
@@ -64,7 +64,7 @@ class Shadow {
 
  private:
   struct Piece {
-    Record write, others[2];
+    Record write, reads[2], atomics[2];
   };
   bool Refine(int shift, size_t array_bytes);
 

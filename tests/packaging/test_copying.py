@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
+import opbook
+
 CHAPTERS = sorted(path.parent for path in (ROOT / "cookbook").glob("*/notebook.md"))
 LEAVINGS = shutil.ignore_patterns("__pycache__", ".*_cache", ".nox", ".venv", ".git", ".hypothesis")
 
@@ -22,6 +24,10 @@ class Environment:
         self.folder = folder
         path = f"{folder / 'venv' / 'bin'}{os.pathsep}{os.environ['PATH']}"
         self.variables = os.environ | {"PATH": path, "VIRTUAL_ENV": str(folder / "venv")}
+        self.variables |= {
+            "OPBOOK_NVCC": opbook.cuda.find_nvcc() or "none",
+            "OPBOOK_CUDA_ARCHS": "80",
+        }
 
     def run(self, command, cwd=None, check=True, **variables):
         done = subprocess.run(
@@ -89,6 +95,10 @@ def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
         assert tests.count("[installed") == tests.count("[built") > 0
         shutil.rmtree(project)
 
+    if opbook.cuda.find_nvcc():
+        code = "import opbook, elementwise_ops as e; path = e.library.path.with_name('_native.cuda.so'); print(opbook.load(path, name='other').quadratic_full(3.0, a=2), b'Quadratic' in path.read_bytes())"
+        assert environment.run(["python", "-c", code]).strip() == "18.0 True"
+
     # The package works with no sources and no compiler, and picks its instruction set as it loads.
     code = "import elementwise_ops as e; print(e.quadratic(3.0, a=2), e.quadratic.full_name, e.library.path.name)"
     has_avx2 = platform.machine() == "x86_64" and " avx2" in Path("/proc/cpuinfo").read_text()
@@ -117,7 +127,8 @@ def test_pip_applies_the_settings_that_opbook_build_does(tmp_path):
         "OPBOOK_FORMULA(F, [](auto x) { return Outside() * x + SHIFT; });\n"
         'OPBOOK_REGISTER_OP(linked).elementwise({"data"}, F{});\n'
     )
-    settings = 'flags = ["-DSHIFT=100"]\nsources = ["linked.cc"]\ninclude-dirs = ["ext"]\nlibrary-dirs = ["ext"]\nlibraries = ["ext"]'
+    shutil.copy(ROOT / "tests" / "native" / "cuda_launches.cu", project)
+    settings = 'flags = ["-DSHIFT=100"]\nsources = ["linked.cc", "cuda_launches.cu"]\ninclude-dirs = ["ext"]\nlibrary-dirs = ["ext"]\nlibraries = ["ext"]'
     text = (project / "pyproject.toml").read_text()
     (project / "pyproject.toml").write_text(text.replace('flags = ["-Wextra"]', settings))
     environment.run("python -m pip install .", project)
@@ -125,3 +136,9 @@ def test_pip_applies_the_settings_that_opbook_build_does(tmp_path):
         "import opbook, elementwise_ops as e; print(e.linked(2.0), opbook.build('.').linked(2.0))"
     )
     assert environment.run(["python", "-c", code], project).strip() == "114.0 114.0"
+
+    # With no nvcc it says so, and builds for the CPU: a .cu file's own op too.
+    printed = environment.run("python -m pip install -v .", project, OPBOOK_NVCC="none")
+    assert "No nvcc was found" in printed
+    code = "import numpy, elementwise_ops as e; print(e.launch_with(numpy.float32(4)), e.library.path.with_name('_native.cuda.so').exists())"
+    assert environment.run(["python", "-c", code]).strip() == "8.0 False"

@@ -58,7 +58,7 @@ def invoke_on(
     visit: _core.Visit,
     allocate: Callable[..., Array],
 ) -> list[Any]:
-    """As ``_core.invoke``. All that the kernel changes is copied back to the compact host arrays."""
+    """As ``_core.invoke``. What the kernel changes is copied back to the compact host arrays."""
     buffers: dict[tuple[int, int], tuple[str, Array, Any]] = {}
 
     def upload(array: Array | None, argument: _core.Argument) -> Any:

@@ -119,7 +119,8 @@ def _make_node(core: _core.Node, kind: str) -> _core.Node:
         is_formula = any(name == "TFormulaSource" for name, _, _ in op.attributes)
         raise NotImplementedError(
             f"{op.name}: has no CUDA kernel{' for backward' * core.wraps_backward}, so it cannot "
-            f"run on {'the simulator' if kind == 'sim' else 'a GPU'}. {builds.why_none(kind, is_formula)}"
+            f"run on {'the simulator' if kind == 'sim' else 'a GPU'}. "
+            f"{builds.why_none(kind, is_formula)}"
         )
     params = {
         param.keyword: value for param, value in zip(op.params, forward.values(), strict=True)

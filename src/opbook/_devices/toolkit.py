@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from typing import NamedTuple
 
 from opbook._devices.find import device_named
@@ -43,6 +42,8 @@ def find_nvcc() -> str | None:
 
 def _plain_names(symbols: list[str]) -> list[str]:
     """As in the source, with template arguments but without namespaces or parameters."""
+    import subprocess  # Imported here to keep `import opbook` quick.
+
     program = shutil.which("c++filt")
     if not program:
         return symbols
@@ -64,7 +65,8 @@ def kernel_resources(library: Library) -> Resources:
     built = builds_of(library._core).built("cuda")
     if built is None:
         raise ValueError(
-            f"kernel_resources: expected a library that opbook.build made from CUDA code; got {library.name}"
+            "kernel_resources: expected a library that opbook.build made from CUDA code; "
+            f"got {library.name}"
         )
     text = "".join(report.read_text() for report in built.reports)
     entries = re.findall(

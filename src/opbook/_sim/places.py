@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +37,8 @@ _known: dict[tuple[bytes, int], list[Place]] = {}
 
 
 def look_up(library: bytes, offsets: Iterable[int]) -> None:
+    import subprocess  # Imported here to keep `import opbook` quick.
+
     new = [offset for offset in set(offsets) if (library, offset) not in _known]
     # It comes with the linker. Without it a report has no lines.
     program = shutil.which("addr2line") or shutil.which("llvm-addr2line")

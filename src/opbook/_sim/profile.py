@@ -105,7 +105,8 @@ class Profile(ShownAsTables):
         if not chosen:
             known = ", ".join(dict.fromkeys(f"{x.array} at line {x.line}" for x in self.lines))
             raise ValueError(
-                f"draw: no access has array={array!r} and line={line!r}. Recorded: {known or 'none'}"
+                f"draw: no access has array={array!r} and line={line!r}. "
+                f"Recorded: {known or 'none'}"
             )
         return Picture(
             [
