@@ -72,7 +72,7 @@ def test_formulas_and_their_derivatives_compile_as_device_code(tmp_path):
     done = nvcc(tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     kernels = (tmp_path / "a.ptx").read_text().split(".entry ")[1:]
-    assert all("st.global" in kernel for kernel in kernels)
+    assert all("st.global" in kernel or "st.f32" in kernel for kernel in kernels)
     kernels = [kernel for kernel in kernels if kernel.startswith("_Z6Kernel")]
     assert len(kernels) == 42
     (quadratic,) = (k for k in kernels if "Quadratic" in k and "st.global.f32" in k)

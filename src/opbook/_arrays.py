@@ -45,7 +45,8 @@ def scalar_as(value: Scalar, dtype: np.dtype[Any] | None, what: str) -> Array:
 
 def _placed(number: Array, device: Device) -> Array:
     """A number has no device of its own. A fill takes it there without a wait."""
-    placed: Array = number if device is CPU else device.full(Spec.of(number), number[()])
+    value: Any = number[()]
+    placed: Array = number if device is CPU else device.full(Spec.of(number), value)
     return placed
 
 

@@ -145,7 +145,8 @@ class _Translator:
             yield _Edit(last, last, f"{_SIM}ReachEnd(); ")
 
     def declared_names(self, start: int, end: int) -> list[str]:
-        names, depth, plain = [], 0, ""
+        names: list[str] = []
+        depth, plain = 0, ""
         for at in self.outermost(start):
             depth += (self.code[at] == "<") - (self.code[at] == ">")
             if at == end or (self.code[at] == "," and depth == 0):
