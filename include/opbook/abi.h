@@ -265,7 +265,7 @@ typedef struct OpbookQueryArgs {
 
 /* FInferShape and FInferType: write down whatever follows from what is known, in either direction.
  * The runtime compares the result with what it knew, and reports a disagreement by name. The pair
- * of arrays that belongs to the other attribute is NULL. */
+ * of arrays that belongs to the other attribute may be NULL, and what is written to it is lost. */
 typedef struct OpbookInferArgs {
   size_t size;
   const OpbookNode* node;
@@ -277,6 +277,12 @@ typedef struct OpbookInferArgs {
 
 /* One piece, [begin, end), of a parallel loop. */
 typedef int (*OpbookTask)(void* closure, int64_t begin, int64_t end, OpbookError* error);
+
+/* One argument of a function: the tensor if that is not NULL, and otherwise the value. */
+typedef struct OpbookArgument {
+  OpbookValue value;
+  const OpbookTensor* tensor;
+} OpbookArgument;
 
 /* FCompute, FStatefulCompute and FBackward.
  *
@@ -297,7 +303,7 @@ typedef struct OpbookComputeArgs {
   void* stream; /* the device's current stream; NULL on the CPU */
 
   /* Runs `task` over [0, count) on the thread pool, in pieces that start at multiples of `grain`,
-   * and returns when all have ended. The three functions after it may not be called by a task. */
+   * and returns when all have ended. The functions after it may not be called by a task. */
   int (*parallel_for)(const struct OpbookComputeArgs* self, int64_t count, int64_t grain,
                       OpbookTask task, void* closure, OpbookError* error);
   /* Uninitialised device memory, valid until the kernel returns. Needs OPBOOK_RESOURCE_SCRATCH. */
@@ -308,6 +314,19 @@ typedef struct OpbookComputeArgs {
   /* Gives memory to an output whose shape inference left unknown, and updates outputs[index]. */
   int (*allocate_output)(const struct OpbookComputeArgs* self, int32_t index,
                          const OpbookShape* shape, OpbookError* error);
+  /* As `scratch`, but the memory is a tensor, which can be passed to the two functions below. */
+  int (*scratch_tensor)(const struct OpbookComputeArgs* self, int32_t dtype, const OpbookShape* shape,
+                        const OpbookTensor** tensor, OpbookError* error);
+  /* Runs any registered op, on tensors of this call, and writes its visible outputs. */
+  int (*call_op)(const struct OpbookComputeArgs* self, const char* name, const OpbookTensor* inputs,
+                 int32_t num_inputs, const OpbookTensor* outputs, int32_t num_outputs,
+                 const OpbookNamedValue* params, int32_t num_params, OpbookError* error);
+  /* Calls a function that the front end has registered. `result` is valid until the next call. */
+  int (*call_function)(const struct OpbookComputeArgs* self, const char* name,
+                       const OpbookArgument* arguments, int32_t num_arguments, OpbookValue* result,
+                       OpbookError* error);
+  /* Why the last of those two failed. Returning its status hands the caller the original error. */
+  const char* (*last_error)(const struct OpbookComputeArgs* self);
 } OpbookComputeArgs;
 
 enum { OPBOOK_RESOURCE_SCRATCH = 0, OPBOOK_RESOURCE_RANDOM = 1 };
@@ -377,6 +396,7 @@ typedef struct OpbookGradientArgs {
  * Constants:
  *   TListInput      BOOL    the last input is a list of one or more arrays
  *   TFormulaSource  STRING  the C++ source of an elementwise formula
+ *   TRegisteredAt   STRING  "file:line", for messages
  */
 typedef struct OpbookAttribute {
   size_t size;

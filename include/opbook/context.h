@@ -3,9 +3,11 @@
 #define OPBOOK_CONTEXT_H_
 
 #include <opbook/abi.h>
+#include <opbook/blob.h>
 #include <opbook/portability.h>
 #include <opbook/random.h>
 #include <opbook/shape.h>
+#include <opbook/value.h>
 
 #if defined(__CUDACC__)
 #include <opbook/cuda.h>
@@ -23,6 +25,18 @@ enum class ResourceRequest : int32_t {
 
 // About how many cheap elements make it worth waking another thread.
 inline constexpr int64_t kGrain = 16384;
+
+namespace detail {
+
+struct Argument {
+  Argument(const TBlob& array) : blob(&array) {}
+  template <class T>
+  Argument(const T& plain) : value(plain) {}
+  const TBlob* blob = nullptr;
+  Value value;
+};
+
+}  // namespace detail
 
 class OpContext {
  public:
@@ -72,6 +86,19 @@ class OpContext {
   // Gives memory to an output whose size depends on the data.
   void AllocateOutput(int index, const TShape& shape) const;
 
+  // An uninitialised array until the kernel returns, for the two calls below. Needs kTempSpace.
+  TBlob TempBlob(const TShape& shape, DType dtype) const;
+
+  // Runs any op by its name, one in Python too, and has it write `outputs`. Throws CallError.
+  void CallOp(const char* name, const std::vector<TBlob>& inputs, const std::vector<TBlob>& outputs,
+              std::initializer_list<NamedValue> params = {}) const;
+
+  // Calls a function from opbook.register_function, with values and TBlobs. Throws CallError.
+  template <class... Args>
+  Value CallFunction(const char* name, const Args&... arguments) const {
+    return Call(name, {detail::Argument(arguments)...});
+  }
+
  private:
   using Piece = void (*)(const void* closure, int64_t begin, int64_t end);
 
@@ -86,6 +113,7 @@ class OpContext {
   [[noreturn]] static void FailNotPortable();
   void Run(int64_t count, int64_t grain, const void* closure, Piece piece) const;
   void* Scratch(int64_t count, int64_t itemsize) const;
+  Value Call(const char* name, std::initializer_list<detail::Argument> arguments) const;
 
   const OpbookComputeArgs* args_;
   OpbookError* error_;

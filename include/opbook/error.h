@@ -6,6 +6,7 @@
 #include <opbook/abi.h>
 
 #include <cstdint>
+#include <exception>
 #include <string>
 #include <type_traits>
 
@@ -20,6 +21,19 @@ namespace opbook {
 
 class TShape;
 enum class DType : int32_t;
+
+// An op or a function that a kernel called by name has failed. A kernel may catch this. If it lets
+// it go, or throws it again, the kernel's own caller gets the original exception.
+class CallError : public std::exception {
+ public:
+  CallError(int status, const char* message) : status_(status), message_(message) {}
+  const char* what() const noexcept override { return message_.c_str(); }
+  int status() const { return status_; }
+
+ private:
+  int status_;
+  std::string message_;
+};
 
 namespace detail {
 

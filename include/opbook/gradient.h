@@ -19,11 +19,6 @@ struct NodeEntry {
 
 using NodeEntries = std::vector<NodeEntry>;
 
-struct NamedValue {
-  const char* name;
-  Value value;
-};
-
 // The node that is being differentiated.
 class Node {
  public:

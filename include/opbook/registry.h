@@ -30,7 +30,7 @@ namespace detail {
 
 enum class Role { kInput, kOptionalInput, kInputList, kAux, kOutput, kHiddenOutput };
 
-OpDraft* NewOp(const char* name);
+OpDraft* NewOp(const char* name, const char* file = nullptr, int line = 0);
 OpDraft* NewExtension(const char* name);
 void Describe(OpDraft* op, const char* text);
 void SetParams(OpDraft* op, ParamStruct params);
@@ -99,7 +99,7 @@ class CudaKernels {
 template <class Param = detail::NoParams>
 class OpBuilder {
  public:
-  explicit OpBuilder(const char* name) : op_(detail::NewOp(name)) {}
+  explicit OpBuilder(const char* name, const char* file = __builtin_FILE(), int line = __builtin_LINE()) : op_(detail::NewOp(name, file, line)) {}
 
   // The first paragraph of the op's docstring.
   OpBuilder describe(const char* text) const {

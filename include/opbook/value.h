@@ -1,4 +1,4 @@
-// Value: a parameter's value on its way to the runtime. It is made implicitly, as in {"a", 2.0}.
+// Value: a parameter, or a function's argument or result. It is made implicitly, as in {"a", 2.0}.
 #ifndef OPBOOK_VALUE_H_
 #define OPBOOK_VALUE_H_
 
@@ -47,6 +47,13 @@ class Value {
   Value& operator=(const Value& other);
   ~Value();
 
+  // Each is an error if the value is of another kind. An integer is a real number too.
+  bool is_none() const { return scalar_.kind == OPBOOK_VALUE_NONE; }
+  int64_t integer() const;
+  double real() const;
+  std::string text() const;
+  std::vector<double> reals() const;
+
   // Points into this object.
   OpbookValue raw() const;
 
@@ -56,6 +63,11 @@ class Value {
   std::vector<double> reals_;
   std::vector<std::string> texts_;
   mutable std::vector<const char*> pointers_;
+};
+
+struct NamedValue {
+  const char* name;
+  Value value;
 };
 
 }  // namespace opbook

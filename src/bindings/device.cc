@@ -60,7 +60,7 @@ OpbookDeviceTable TableFor(py::handle device, const Node& node) {
   const auto [type, id] = device.attr("dlpack").cast<std::pair<int32_t, int32_t>>();
   void* stream = reinterpret_cast<void*>(device.attr("stream")().cast<uintptr_t>());
   // At 16 bytes a kernel may load any array as float4.
-  const int64_t alignment = node.op().library->path.empty() ? 0 : 16;
+  const int64_t alignment = node.op().Kernel("cuda").is_front_end ? 0 : 16;
   return {sizeof(OpbookDeviceTable), "cuda", {type, id}, stream, alignment, device.ptr(), Allocate, Release, Copy, Add, Zero};
 }
 

@@ -11,11 +11,9 @@ namespace {
 // Below this many elements a formula is over before another thread could use the GIL.
 constexpr int64_t kBriefFormula = 2048;
 
-bool IsPython(const Node& node) { return node.op().library->path.empty(); }
-
-bool KeepsGil(const Node& node, const Call& call) {
+bool KeepsGil(const Node& node, const Call& call, const Attribute& kernel) {
   // A Python kernel needs the GIL at once, but must not hold it while it waits for shared state.
-  if (IsPython(node)) return !call.visit.state;
+  if (kernel.is_front_end) return !call.visit.state;
   return call.device.device.type == OPBOOK_DEVICE_CPU && node.op().is_formula && !call.visit.state && !IsAbsent(call.inputs[0]) &&
          Count(call.inputs[0]) < kBriefFormula;
 }
@@ -33,13 +31,15 @@ void Run(Invocation& invocation, bool keep_gil) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void RunPython(Invocation& invocation, bool keep_gil, PyObject* device) {
-  struct Scope {
-    PyObject* outer;
-    ~Scope() { CurrentDevice() = outer; }
-  } scope{std::exchange(CurrentDevice(), device)};
-  Run(invocation, keep_gil);
-}
+class DeviceScope {
+ public:
+  explicit DeviceScope(PyObject* device) : outer_(std::exchange(CurrentDevice(), device)) {}
+  DeviceScope(const DeviceScope&) = delete;
+  ~DeviceScope() { CurrentDevice() = outer_; }
+
+ private:
+  PyObject* outer_;
+};
 
 // Runs the node, and gives its first `count` outputs to `take`: an array, or None.
 template <class Take>
@@ -53,11 +53,11 @@ void Invoke(const Node& node, PyObject* const* inputs, const Tensors* outs, cons
   OpbookDeviceTable table;
   const Call call{device ? table = TableFor(device, node) : NumpyDevice(), tensors.data(),
                   outs ? outs->data() : nullptr, req, visit, device ? nullptr : workspace};
-  const bool keep_gil = KeepsGil(node, call);
+  const bool keep_gil = KeepsGil(node, call, node.op().Kernel(call.device.name));
   Invocation invocation(node, call);
-  if (IsPython(node)) {
-    RunPython(invocation, keep_gil, device);
-  } else if (call.device.device.type == kSimulatorType) {
+  std::optional<DeviceScope> scope;
+  if (node.op().has_front_end_kernel) scope.emplace(device);
+  if (call.device.device.type == kSimulatorType && !invocation.kernel().is_front_end) {
     RunSimulated(device, node, invocation);
   } else {
     Run(invocation, keep_gil);

@@ -23,6 +23,7 @@ PYBIND11_MODULE(_core, module) {
   BindTrace(module);
   BindChecking(module);
   BindWatch(module);
+  BindNested(module);
   BindSimulator(module);
   module.def("seed", &Seed);
   module.def("num_threads", &NumThreads);

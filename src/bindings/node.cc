@@ -9,19 +9,31 @@ namespace opbook::bindings {
 namespace {
 
 template <class Item>
-py::list Infer(const Node& node, const py::list& given,
-               Item (*convert)(py::handle, const std::string&),
-               void (*infer)(const Node&, std::vector<Item>&), py::object (*back)(const Item&)) {
-  if (static_cast<int>(given.size()) != node.num_inputs() + node.num_outputs()) {
+std::vector<Item> Read(const Node& node, py::handle given, Item (*convert)(py::handle, const std::string&)) {
+  std::vector<Item> items;
+  if (given.is_none()) return items;
+  if (static_cast<int>(py::len(given)) != node.num_inputs() + node.num_outputs()) {
     Fail(OPBOOK_ERROR_TYPE, node.name(), ": inference needs an item for each input and output");
   }
-  std::vector<Item> items;
   for (const py::handle item : given) items.push_back(convert(item, node.name()));
   // A Python op may note what inference told it, so the next call must tell it again.
   node.ForgetLayout();
-  infer(node, items);
+  return items;
+}
+
+py::list Shapes(const Node& node, const py::list& given, py::handle dtypes) {
+  std::vector<OpbookShape> shapes = Read(node, given, ToShape);
+  InferShapes(node, shapes, Read(node, dtypes, ToDType));
   py::list results;
-  for (const Item& item : items) results.append(back(item));
+  for (const OpbookShape& shape : shapes) results.append(FromShape(shape));
+  return results;
+}
+
+py::list DTypes(const Node& node, const py::list& given, py::handle shapes) {
+  std::vector<int32_t> dtypes = Read(node, given, ToDType);
+  InferTypes(node, dtypes, Read(node, shapes, ToShape));
+  py::list results;
+  for (const int32_t dtype : dtypes) results.append(FromDType(dtype));
   return results;
 }
 
@@ -87,15 +99,8 @@ void BindNode(py::module_& module) {
              for (const Value& value : node.values()) texts.append(value.Text());
              return texts;
            })
-      .def("infer_shapes",
-           [](const Node& node, const py::list& shapes) {
-             return Infer<OpbookShape>(node, shapes, ToShape, InferShapes, FromShape);
-           })
-      .def("infer_dtypes",
-           [](const Node& node, const py::list& dtypes) {
-             return Infer<int32_t>(node, dtypes, ToDType, InferTypes,
-                                   [](const int32_t& dtype) { return FromDType(dtype); });
-           })
+      .def("infer_shapes", &Shapes, py::arg(), py::arg("dtypes") = py::none())
+      .def("infer_dtypes", &DTypes, py::arg(), py::arg("shapes") = py::none())
       .def("gradient", &Gradient)
       .def_property_readonly("wraps_backward",
                              [](const Node& node) { return node.forward() != nullptr; })

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/registry.h"
+
 namespace opbook::bindings {
 namespace {
 
@@ -39,6 +41,10 @@ bool Same(PyObject* known, PyObject* given) {
 
 NodeCache::Found NodeCache::Get(PyObject* const* params, int num_inputs) {
   const size_t count = op_.params.size();
+  if (const uint64_t version = RegistryVersion(); version != version_ && !is_pinned_) {
+    version_ = version;
+    const std::vector<Entry> stale = std::exchange(entries_, {});
+  }
   for (const Entry& entry : entries_) {
     size_t i = 0;
     while (i < count && Same(entry.params[i].ptr(), params[i])) ++i;

@@ -12,7 +12,9 @@ class NodeCache {
     const Node* node;
   };
 
-  explicit NodeCache(const Op& op) : op_(op) {}
+  // A node remembers its gradient, which names other ops. So unless it `is_pinned`, the cache is
+  // emptied whenever the registry changes.
+  NodeCache(const Op& op, bool is_pinned) : op_(op), is_pinned_(is_pinned) {}
 
   // `params` has an object, or null, for each of the op's parameters.
   Found Get(PyObject* const* params, int num_inputs);
@@ -28,6 +30,8 @@ class NodeCache {
   };
 
   const Op& op_;
+  bool is_pinned_;
+  uint64_t version_ = 0;
   std::vector<Entry> entries_;
   size_t oldest_ = 0;
 };

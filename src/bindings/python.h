@@ -75,6 +75,7 @@ void BindPythonOp(py::module_& module);
 void BindTrace(py::module_& module);
 void BindChecking(py::module_& module);
 void BindWatch(py::module_& module);
+void BindNested(py::module_& module);
 void BindSimulator(py::module_& module);
 
 }  // namespace opbook::bindings

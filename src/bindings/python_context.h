@@ -9,7 +9,7 @@ namespace opbook::bindings {
 class PythonContext {
  public:
   explicit PythonContext(const OpbookComputeArgs* args)
-      : invocation_(&Invocation::Of(args)), op_(args->node->op) {}
+      : num_visible_outputs(args->node->num_visible_outputs), invocation_(&Invocation::Of(args)), op_(args->node->op) {}
   void Close() { invocation_ = nullptr; }
 
   // Fills a compact float32 array as a C++ kernel's RandomStream would.
@@ -17,6 +17,8 @@ class PythonContext {
   // An array of at least that many bytes.
   py::handle Scratch(int64_t bytes) const;
   py::handle AllocateOutput(int index, py::handle shape) const;
+
+  const int num_visible_outputs;
 
  private:
   Invocation& Open() const;

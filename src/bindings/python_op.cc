@@ -6,6 +6,8 @@
 
 #include "invoke.h"
 #include "python_context.h"
+#include "runtime/compose.h"
+#include "runtime/gradient.h"
 #include "runtime/registry.h"
 
 namespace opbook::bindings {
@@ -84,15 +86,19 @@ void Query(py::handle function, OpbookQueryArgs& args, OpbookError* error) {
   static_cast<Sink*>(error)->Check(args.answer(&args, &raw, error));
 }
 
-// function(parsed, inputs, outputs) -> inputs + outputs
+template <class Item, class From>
+py::list ListOf(const Item* items, int count, From from) {
+  py::list list;
+  for (int i = 0; items && i < count; ++i) list.append(from(items[i]));
+  return list;
+}
+
+// function(parsed, inputs, outputs, others) -> inputs + outputs. `others` has the dtypes beside
+// shapes, or the shapes beside dtypes, and is empty if they are not known.
 template <class Item, class From, class To>
 void Infer(py::handle function, const OpbookNode& node, Item* inputs, Item* outputs, From from,
-           To to, const char* noun) {
-  py::list given_inputs, given_outputs;
-  for (int i = 0; i < node.num_inputs; ++i) given_inputs.append(from(inputs[i]));
-  for (int i = 0; i < node.num_outputs; ++i) given_outputs.append(from(outputs[i]));
-  const py::list found =
-      CallPython(function, py::make_tuple(Borrowed(node.parsed), given_inputs, given_outputs));
+           To to, const char* noun, const py::object& others) {
+  const py::list found = CallPython(function, py::make_tuple(Borrowed(node.parsed), ListOf(inputs, node.num_inputs, from), ListOf(outputs, node.num_outputs, from), others));
   const auto convert = [&](int index, const char* name) {
     return to(py::object(found[index]), Str(node.op, ": the ", noun, " inferred for ", name));
   };
@@ -102,11 +108,36 @@ void Infer(py::handle function, const OpbookNode& node, Item* inputs, Item* outp
 }
 
 void InferShape(py::handle function, OpbookInferArgs& args, OpbookError*) {
-  Infer(function, *args.node, args.input_shapes, args.output_shapes, FromShape, ToShape, "shape");
+  const OpbookNode& node = *args.node;
+  Infer(function, node, args.input_shapes, args.output_shapes, FromShape, ToShape, "shape",
+        ListOf(args.input_dtypes, node.num_inputs, FromDType) + ListOf(args.output_dtypes, node.num_outputs, FromDType));
 }
 
 void InferType(py::handle function, OpbookInferArgs& args, OpbookError*) {
-  Infer(function, *args.node, args.input_dtypes, args.output_dtypes, FromDType, ToDType, "dtype");
+  const OpbookNode& node = *args.node;
+  Infer(function, node, args.input_dtypes, args.output_dtypes, FromDType, ToDType, "dtype",
+        ListOf(args.input_shapes, node.num_inputs, FromShape) + ListOf(args.output_shapes, node.num_outputs, FromShape));
+}
+
+// function(parsed, input names, is each value present) -> (steps, the gradients of the inputs). The
+// values are the inputs, the outputs, their gradients, and each step's visible outputs; -1 is none.
+void Gradient(py::handle function, OpbookGradientArgs& args, OpbookError*) {
+  const OpbookNode& node = *args.node;
+  std::vector<OpbookEntry> values(args.inputs, args.inputs + node.num_inputs);
+  values.insert(values.end(), args.outputs, args.outputs + node.num_outputs);
+  values.insert(values.end(), args.output_grads, args.output_grads + node.num_outputs);
+  const py::tuple plan = CallPython(function, py::make_tuple(Borrowed(node.parsed), std::vector<std::string>(node.input_names, node.input_names + node.num_inputs), std::vector<bool>(values.begin(), values.end())));
+  const auto entries = [&](py::handle numbers) {
+    std::vector<OpbookEntry> found;
+    for (const int number : numbers.cast<std::vector<int>>()) found.push_back(number < 0 ? 0 : values.at(number));
+    return found;
+  };
+  for (const auto& [made, inputs] : plan[0].cast<std::vector<std::pair<std::shared_ptr<Node>, py::object>>>()) {
+    const std::vector<OpbookEntry> outputs = AddGradientStep(args, made, entries(inputs));
+    values.insert(values.end(), outputs.begin(), outputs.end());
+  }
+  const std::vector<OpbookEntry> grads = entries(plan[1]);
+  for (int i = 0; i < node.num_inputs; ++i) args.input_grads[i] = grads.at(i);
 }
 
 // function(parsed, state, context, is_train, req, inputs, outputs)
@@ -132,6 +163,8 @@ OpbookFunction TrampolineFor(const std::string& attribute) {
       {"FCreateOpState", Trampoline<OpbookCreateArgs, CreateState>},
       {"FInferShape", Trampoline<OpbookInferArgs, InferShape>},
       {"FInferType", Trampoline<OpbookInferArgs, InferType>},
+      {"FGradient", Trampoline<OpbookGradientArgs, Gradient>},
+      {"FCompute", Trampoline<OpbookComputeArgs, Compute>},
       {"FStatefulCompute", Trampoline<OpbookComputeArgs, Compute>},
       {"FBackward", Trampoline<OpbookComputeArgs, Compute>}};
   const auto found = kFunctions.find(attribute);
@@ -156,35 +189,46 @@ Param ReadParam(const std::string& op, py::handle declared) {
   return param;
 }
 
-const Op& Define(const std::string& module, const std::string& name, const std::string& doc,
-                 const py::list& params, const py::dict& attributes) {
+std::unique_ptr<Op> MakeOp(const std::string& name, const std::string& doc, const py::list& params, const py::dict& attributes) {
   auto op = std::make_unique<Op>();
   op->name = name;
   op->doc = doc;
   for (const py::handle param : params) op->params.push_back(ReadParam(name, param));
   for (const auto [key, value] : attributes) {
     Attribute& attribute = op->attributes.emplace_back();
-    attribute.name = key.cast<std::string>();
+    // "FCompute/cuda" is for one device.
+    const auto text = key.cast<std::string>();
+    attribute.name = text.substr(0, text.find('/'));
+    attribute.device = text.substr(std::min(attribute.name.size() + 1, text.size()));
     if (PyCallable_Check(value.ptr())) {
       attribute.function = TrampolineFor(attribute.name);
       attribute.closure = value.inc_ref().ptr();  // An op lives for ever.
+      attribute.is_front_end = true;
     } else {
       attribute.value = AttributeValue(value, name + ": " + attribute.name);
     }
   }
-  return DefineOp(module, std::move(op));
+  return op;
 }
 
 }  // namespace
 
 void BindPythonOp(py::module_& module) {
   py::class_<PythonContext>(module, "Context")
+      .def_readonly("num_visible_outputs", &PythonContext::num_visible_outputs)
       .def("fill_random", &PythonContext::FillRandom)
       .def("scratch", &PythonContext::Scratch)
       .def("allocate_output", &PythonContext::AllocateOutput);
-  module.def("define_op", &Define, py::return_value_policy::reference);
+  module.def("define_op", [](const std::string& library, const std::string& name, const std::string& doc, const py::list& params, const py::dict& attributes) -> const Op& {
+    return DefineOp(library, MakeOp(name, doc, params, attributes));
+  }, py::return_value_policy::reference);
+  module.def("define_fragment", [](const std::string& library, const std::string& name, const std::string& doc, const py::list& params, const py::dict& attributes) -> const Op& {
+    std::unique_ptr<Op> op = MakeOp(name, doc, params, attributes);
+    op->is_fragment = true;
+    return KeepUnlisted(library, std::move(op));
+  }, py::return_value_policy::reference);
   module.def("parsed_object", [](const Node& node) {
-    return Borrowed(node.op().library->path.empty() ? node.abi()->parsed : nullptr);
+    return Borrowed(FrontEndParsed((node.forward() ? *node.forward() : node).op(), *node.abi()));
   });
 }
 

@@ -76,7 +76,7 @@ void RunSimulated(py::handle device, const Node& node, Invocation& invocation) {
   std::exception_ptr failure, interruption;
   PyThreadState* saved = PyEval_SaveThread();
   try {
-    sim::Call call(args.stream, reinterpret_cast<void*>(node.op().Kernel("cuda").function));
+    sim::Call call(args.stream, reinterpret_cast<void*>(invocation.kernel().Code()));
     call.finds_races = finds_races;
     call.counts = counts;
     call.poll = CheckSignals;

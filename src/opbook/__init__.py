@@ -17,6 +17,10 @@ from opbook._library import Library, get_op, load
 from opbook._op import Instance, Op
 from opbook._paths import get_cmake_dir, get_include, get_runtime_library
 from opbook._random import seed
+from opbook._registry.builder import OpBuilder, register_op, register_op_attr, unregister_op
+from opbook._registry.functions import register_function
+from opbook._registry.kernels import OpContext
+from opbook._registry.relations import TensorType
 from opbook._trace import Trace, trace
 
 __version__ = "0.1.0"
@@ -55,4 +59,5 @@ __all__ = [
     "sim",
     "trace",
     "vjp",
+"OpBuilder", "OpContext", "TensorType", "register_function", "register_op", "register_op_attr", "unregister_op",
 ]

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 import runpy
 import sys
 import traceback
@@ -16,6 +17,7 @@ from opbook import _core
 from opbook._build.project import SOURCE_SUFFIXES
 from opbook._check.guess import guess_example
 from opbook._devices.find import device_named
+from opbook._info import info
 from opbook._op import op_for
 
 PASSED, FAILED, CANNOT_RUN, INCOMPLETE = range(4)
@@ -27,9 +29,10 @@ def _ops_in(folder: Path) -> Iterator[opbook.Op]:
         library = opbook.build(folder)
         yield from (library[name] for name in library)
     for file in sorted(folder.glob("*.py")):
-        if "CustomOpProp" in file.read_text(errors="replace"):
+        if re.search(r"CustomOpProp|register_op\(", file.read_text(errors="replace")):
             importlib.import_module(file.stem)
-            yield from map(op_for, _core.python_ops(file.stem))
+            defined = (op for op in _core.all_ops() if not op.library.is_native)
+            yield from (op_for(op) for op in defined if op.library.name == file.stem and op.name[0] != "_")
 
 
 def _read_examples(folder: Path, ops: Sequence[opbook.Op]) -> dict[str, list[dict[str, Any]]]:
@@ -104,7 +107,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     check.add_argument("--seeds", type=int, default=1, help="how many seeds to try (default 1)")
     check.add_argument("--device", default="cpu", help="cpu (the default), sim, cuda or cuda:N")
     check.add_argument("-v", "--verbose", action="store_true", help="print each whole report")
+    commands.add_parser("info", help="show the tools that were found, and the installed ops")
     arguments = parser.parse_args(argv)
+    if arguments.command == "info":
+        print(info())
+        return 0
     if not arguments.folder.is_dir():
         check.error(f"{arguments.folder} is not a folder")
     if arguments.seeds < 1:

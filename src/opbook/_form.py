@@ -48,8 +48,9 @@ class Facts:
         self.ignored = [argument.ignored for argument in self.inputs]
         self.aux = [argument.aux for argument in self.inputs]
         self.is_backward = signature.is_backward
-        self.is_python = not core.op.library.is_native
+        self.is_python = core.op.has_python_kernel
         self.has_state = core.op.has_state
+        self.recorded: dict[tuple[tuple[bool, ...], ...], Any] = {}
         self.recipes: dict[tuple[tuple[bool, ...], ...], Recipe] = {}
 
 
@@ -65,8 +66,9 @@ class Form:
 
     def infer(self, specs: Sequence[Spec | None]) -> list[Spec | None]:
         """Fill in the specs of the inputs and then the outputs. None is an absent array."""
-        dtypes = self.core.infer_dtypes([... if s is None else s.dtype for s in specs])
-        shapes = self.core.infer_shapes([... if s is None else s.shape for s in specs])
+        given = [... if s is None else s.shape for s in specs]
+        dtypes = self.core.infer_dtypes([... if s is None else s.dtype for s in specs], given)
+        shapes = self.core.infer_shapes(given, dtypes)
         return [
             None if isinstance(shape, EllipsisType) else Spec(shape, dtype)
             for shape, dtype in zip(shapes, dtypes, strict=True)
@@ -83,7 +85,10 @@ class Form:
         key = (tuple(has_input), tuple(has_grad), tuple(wanted))
         recipe = self.facts.recipes.get(key)
         if recipe is None:
-            recorded = self.core.gradient(has_input, has_grad)
+            recorded = self.facts.recorded.get(key[:2])
+            if recorded is None:
+                recorded = self.core.gradient(has_input, has_grad)
+                self.facts.recorded[key[:2]] = recorded
             recipe = self.facts.recipes[key] = _prune(*recorded, wanted)
         return recipe
 

@@ -13,6 +13,7 @@ from opbook._devices.kernels import builds_of
 from opbook._errors import UnknownOpError
 from opbook._op import Op, op_for
 from opbook._paths import ROOT
+from opbook._plugins import find_op
 
 if TYPE_CHECKING:
     from opbook._build.link import Builder
@@ -121,11 +122,12 @@ def load(path: str | os.PathLike[str], *, name: str | None = None) -> Library:
 def get_op(name: str) -> Op:
     """Return any registered op. Say ``"library::name"`` if two libraries share the name.
 
-    Raises :class:`KeyError` if there is no such op, or more than one.
+    A built-in op gives way to any other of its name. If no loaded library has the op, the installed
+    packages that offer ops are imported. Raises :class:`KeyError` if there is no such op, or more than one.
     """
     if not isinstance(name, str):
         raise TypeError(f"get_op: name must be a string; got {type(name).__name__}")
-    return op_for(_core.find_op(name.encode(errors="replace").decode()))
+    return op_for(find_op(name))
 
 
 def export_ops(module: ModuleType) -> None:

@@ -109,3 +109,15 @@ _OPS: dict[_core.Definition, Op] = {}
 def op_for(definition: _core.Definition) -> Op:
     """The one op object of a definition."""
     return _OPS.get(definition) or _OPS.setdefault(definition, Op(definition))
+
+
+def adopt(op: Op) -> None:
+    """Make an object of a subclass the one op object of its definition."""
+    _OPS[op._definition] = op
+
+
+def redefine(op: Op, definition: _core.Definition) -> None:
+    """The op object stays the same, for whoever holds it."""
+    op._rebind(definition)
+    Op.__init__(op, definition)
+    adopt(op)

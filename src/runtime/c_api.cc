@@ -51,9 +51,8 @@ T& Given(T* pointer, const char* name) {
   return *pointer;
 }
 
-template <class Item>
-int Infer(const OpbookHandle* handle, Item* inputs, Item* outputs,
-          void (*infer)(const Node&, std::vector<Item>&)) {
+template <class Item, class Function>
+int Infer(const OpbookHandle* handle, Item* inputs, Item* outputs, Function infer) {
   return Status([&] {
     const Node& node = *Given(handle, "handle").node;
     if (node.num_inputs() > 0) Given(inputs, "inputs");
@@ -115,11 +114,11 @@ const OpbookNode* opbook_handle_node(const OpbookHandle* handle) {
 }
 
 int opbook_infer_shapes(const OpbookHandle* handle, OpbookShape* inputs, OpbookShape* outputs) {
-  return Infer(handle, inputs, outputs, InferShapes);
+  return Infer(handle, inputs, outputs, [](const Node& node, auto& shapes) { InferShapes(node, shapes); });
 }
 
 int opbook_infer_dtypes(const OpbookHandle* handle, int32_t* inputs, int32_t* outputs) {
-  return Infer(handle, inputs, outputs, InferTypes);
+  return Infer(handle, inputs, outputs, [](const Node& node, auto& dtypes) { InferTypes(node, dtypes); });
 }
 
 int opbook_state_create(const OpbookHandle* handle, OpbookState** state) {

@@ -8,7 +8,7 @@ namespace opbook::runtime {
 namespace {
 
 std::string HowToRequest(const Node& node, const char* in_cxx, const char* in_python) {
-  return node.op().library->path.empty() ? Str("'", in_python, "' to the Prop's `resources`")
+  return node.op().has_front_end_kernel ? Str("'", in_python, "' to the Prop's `resources`, or to FResourceRequest")
                                          : Str(in_cxx, " to FResourceRequest or set_resources");
 }
 
@@ -45,6 +45,7 @@ void Invocation::ConnectContext() {
                        OpbookError* error) {
     return Sink::Guard(error, [&] { Of(args).AllocateOutput(index, *shape); });
   };
+  ConnectNested();
 }
 
 Invocation& Invocation::Of(const OpbookComputeArgs* args) {
@@ -59,12 +60,16 @@ void Invocation::CheckNotInTask(const char* what) const {
   }
 }
 
-const OpbookTensor& Invocation::Scratch(int64_t bytes) {
+void Invocation::CheckHasScratch() const {
   CheckNotInTask("scratch memory");
   if (!node_.signature().scratch) {
     Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": the kernel asked for scratch memory, but the op ",
          "did not request it; add ", HowToRequest(node_, "kTempSpace", "scratch"));
   }
+}
+
+const OpbookTensor& Invocation::Scratch(int64_t bytes) {
+  CheckHasScratch();
   if (bytes < 0) Fail(OPBOOK_ERROR_VALUE, node_.name(), ": asked for ", bytes, " bytes of scratch");
   if (!call_.workspace && !own_workspace_) own_workspace_ = std::make_unique<Workspace>();
   Workspace& workspace = call_.workspace ? *call_.workspace : *own_workspace_;

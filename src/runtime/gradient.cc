@@ -40,6 +40,10 @@ class Recorder : private OpbookGradientArgs {
     return std::move(recipe_);
   }
 
+  static std::vector<OpbookEntry> AddStepTo(OpbookGradientArgs& args, std::shared_ptr<const Node> made, std::vector<OpbookEntry> arguments) {
+    return static_cast<Recorder&>(args).AddStep(std::move(made), std::move(arguments));
+  }
+
  private:
   void Append(std::vector<OpbookEntry>& entries, bool present) {
     entries.push_back(present ? EntryOf(recipe_.num_values) : 0);
@@ -123,7 +127,8 @@ class Recorder : private OpbookGradientArgs {
                       OpbookError* error) {
     return Sink::Guard(error, [&] {
       auto& self = *static_cast<Recorder*>(args);
-      const Op& op = FindGradientOp(self.forward_.op(), name ? name : "");
+      const Op* home = self.forward_.op().Find("FGradient")->home;
+      const Op& op = FindGradientOp(home ? *home : self.forward_.op(), name ? name : "");
       NamedValues values;
       for (int i = 0; i < num_params; ++i) {
         values.emplace_back(params[i].name, Value::Copy(params[i].value));
@@ -158,6 +163,10 @@ class Recorder : private OpbookGradientArgs {
 };
 
 }  // namespace
+
+std::vector<OpbookEntry> AddGradientStep(OpbookGradientArgs& args, std::shared_ptr<const Node> node, std::vector<OpbookEntry> inputs) {
+  return Recorder::AddStepTo(args, std::move(node), std::move(inputs));
+}
 
 Recipe RecordGradient(const Node& node, const std::vector<bool>& has_input,
                       const std::vector<bool>& has_grad) {

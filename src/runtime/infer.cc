@@ -62,9 +62,9 @@ void CallInfer(const Node& node, const Attribute& infer, OpbookShape* shapes, in
   sink.Check(infer.function(infer.closure, &args, &sink));
 }
 
-void ApplyFunction(const Node& node, const Attribute& infer, std::vector<OpbookShape>& shapes) {
+void ApplyFunction(const Node& node, const Attribute& infer, std::vector<OpbookShape>& shapes, std::vector<int32_t> dtypes) {
   std::vector<OpbookShape> inferred = shapes;
-  CallInfer(node, infer, inferred.data(), nullptr);
+  CallInfer(node, infer, inferred.data(), dtypes.empty() ? nullptr : dtypes.data());
   for (size_t i = 0; i < shapes.size(); ++i) {
     CheckShape(node, "the shape inferred for " + ArrayAt(node, i).name, inferred[i]);
     if (!Merge(shapes[i], inferred[i])) FailShape(node, shapes, i, Text(inferred[i]));
@@ -79,7 +79,7 @@ void CheckAgainstFirst(const Node& node, const Attribute& infer,
     if (shapes[i].ndim >= 0) implied[i].ndim = OPBOOK_UNKNOWN;
   }
   ApplyPatterns(node, implied);
-  ApplyFunction(node, infer, implied);
+  ApplyFunction(node, infer, implied, {});
   ApplyPatterns(node, implied);
   for (size_t i = 1; i < shapes.size(); ++i) {
     const std::string expected = Text(implied[i]);
@@ -126,7 +126,7 @@ void TieTypes(const Node& node, std::vector<int32_t>& dtypes, size_t from, size_
 
 }  // namespace
 
-void InferShapes(const Node& node, std::vector<OpbookShape>& shapes) {
+void InferShapes(const Node& node, std::vector<OpbookShape>& shapes, std::vector<int32_t> known) {
   for (size_t i = 0; i < shapes.size(); ++i) {
     CheckShape(node, ArrayAt(node, i).name, shapes[i]);
     const bool is_input = i < node.signature().inputs.size();
@@ -151,13 +151,13 @@ void InferShapes(const Node& node, std::vector<OpbookShape>& shapes) {
     throw;
   }
   if (infer) {
-    ApplyFunction(node, *infer, shapes);
+    ApplyFunction(node, *infer, shapes, std::move(known));
     ApplyPatterns(node, shapes);
   }
   for (size_t i = 0; i < shapes.size(); ++i) CheckShape(node, ArrayAt(node, i).name, shapes[i]);
 }
 
-void InferTypes(const Node& node, std::vector<int32_t>& dtypes) {
+void InferTypes(const Node& node, std::vector<int32_t>& dtypes, std::vector<OpbookShape> known) {
   for (int i = 0; i < node.num_inputs(); ++i) {
     if (dtypes[i] == OPBOOK_ABSENT && !ArrayAt(node, i).optional) FailMissing(node, i);
   }
@@ -170,7 +170,7 @@ void InferTypes(const Node& node, std::vector<int32_t>& dtypes) {
   }
   if (const Attribute* infer = node.op().Find("FInferType")) {
     std::vector<int32_t> inferred = dtypes;
-    CallInfer(node, *infer, nullptr, inferred.data());
+    CallInfer(node, *infer, known.empty() ? nullptr : known.data(), inferred.data());
     for (size_t i = 0; i < dtypes.size(); ++i) {
       if (dtypes[i] == OPBOOK_ABSENT || inferred[i] < 0) continue;
       if (dtypes[i] == OPBOOK_UNKNOWN) dtypes[i] = inferred[i];

@@ -262,6 +262,8 @@ void Invocation::RunKernel() {
     Fail(OPBOOK_ERROR_RUNTIME, node_.name(), ": FStatefulCompute has no state. It needs ",
          "FCreateOpState, or TIsBackward and a forward call of an op that has that");
   }
+  // Python and C++ cannot read each other's objects.
+  if (entry && visit.state->is_front_end() != kernel_.is_front_end) state = nullptr;
   Sink sink(node_.name());
   sink.Check(kernel_.function(kernel_.closure, static_cast<OpbookComputeArgs*>(this), &sink));
 }

@@ -21,6 +21,13 @@ struct Call {
   Workspace* workspace = nullptr;
 };
 
+// How a front end serves a kernel's calls by name. With none, only native ops can be called.
+struct FrontEnd {
+  void (*call_op)(const char* name, const std::vector<OpbookTensor>& inputs, const std::vector<OpbookTensor>& outputs, const NamedValues& params, const Visit& visit);
+  Value (*call_function)(const char* name, const OpbookArgument* arguments, int count);
+};
+void SetFrontEnd(const FrontEnd* hooks);
+
 // How an array gets to the kernel.
 enum class Route : uint8_t {
   kDirect,     // the caller's own memory
@@ -49,6 +56,7 @@ class Invocation : private OpbookComputeArgs {
   const std::shared_ptr<const Layout>& layout() const { return layout_; }
 
   // What the kernel is given, and why.
+  const Attribute& kernel() const { return kernel_; }
   const OpbookComputeArgs& kernel_args() const { return *this; }
   Route input_route(int index) const { return input_slots_[index].route; }
   Route output_route(int index) const { return output_slots_[index].route; }
@@ -82,6 +90,19 @@ class Invocation : private OpbookComputeArgs {
   // context.cc
   void ConnectContext();
   void CheckNotInTask(const char* what) const;
+  void CheckHasScratch() const;
+
+  // nested.cc
+  struct NestedCalls {
+    std::deque<std::pair<OpbookShape, Buffer>> tensors;
+    Value result;
+    std::string last_error;
+    uint64_t num_ops = 0;
+  };
+  void ConnectNested();
+  template <class Body>
+  static int Nested(const OpbookComputeArgs* args, const char* name, OpbookError* error, const Body& body);
+  void CallOp(const char* name, std::vector<OpbookTensor> given, std::vector<OpbookTensor> outs, const NamedValues& params);
 
   const Node& node_;
   const Call& call_;
@@ -92,6 +113,7 @@ class Invocation : private OpbookComputeArgs {
   SmallArray<int32_t> req_;
   SmallArray<Slot> input_slots_, output_slots_;
   std::unique_ptr<Workspace> own_workspace_;
+  std::unique_ptr<NestedCalls> nested_;
   size_t scratch_requests_ = 0;
   int64_t scratch_bytes_ = 0;
   std::atomic<int> open_loops_{0};

@@ -68,8 +68,8 @@ std::shared_ptr<const Layout> InferLayout(const Node& node, const OpbookTensor* 
     layout->inputs.insert(layout->inputs.end(), {input.ndim, TypeKey(input)});
     layout->inputs.insert(layout->inputs.end(), input.shape, input.shape + std::max(input.ndim, 0));
   }
-  InferTypes(node, dtypes);
-  InferShapes(node, shapes);
+  InferTypes(node, dtypes, shapes);
+  InferShapes(node, shapes, dtypes);
   for (int i = 0; i < node.num_outputs(); ++i) {
     const OpbookShape& shape = shapes[node.num_inputs() + i];
     const int dtype = dtypes[node.num_inputs() + i];
@@ -103,6 +103,27 @@ std::shared_ptr<const Node> Node::Create(const Op& op, const NamedValues& given,
   if (!node->signature_) node->signature_ = Signature::Read(op, *node, num_inputs);
   node->signature_->Publish(*node);
   return node;
+}
+
+std::shared_ptr<const Node> Node::CreateView(const Op& op, const NamedValues& given) {
+  const std::shared_ptr<Node> node(new Node(op));
+  node->values_ = ValidateAll(op, given);
+  node->Parse();
+  return node;
+}
+
+// Only the first use writes, so threads that read the fields later do not race with it.
+void Node::Mirror(const OpbookNode& other) const {
+  const std::lock_guard lock(mutex_);
+  auto& self = const_cast<OpbookNode&>(static_cast<const OpbookNode&>(*this));
+  const auto update = [](auto& mine, auto theirs) {
+    if (mine != theirs) mine = theirs;
+  };
+  update(self.num_inputs, other.num_inputs);
+  update(self.num_outputs, other.num_outputs);
+  update(self.num_visible_outputs, other.num_visible_outputs);
+  update(self.input_names, other.input_names);
+  update(self.output_names, other.output_names);
 }
 
 void Node::CheckDeclarations(const Op& op) {

@@ -29,6 +29,9 @@ class Node : private OpbookNode, public std::enable_shared_from_this<Node> {
  public:
   // `num_inputs` matters only to an op that takes a list.
   static std::shared_ptr<const Node> Create(const Op& op, const NamedValues& given, int num_inputs);
+  // A node with parameters and `parsed` only. Mirror gives it the arrays of another.
+  static std::shared_ptr<const Node> CreateView(const Op& op, const NamedValues& given);
+  void Mirror(const OpbookNode& other) const;
   // Reports now whatever mistakes in an op's declarations can be found without parameters.
   static void CheckDeclarations(const Op& op);
 

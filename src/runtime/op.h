@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 namespace opbook::runtime {
 
 struct Library;
+struct Op;
 struct Signature;
 
 struct Attribute {
@@ -21,7 +23,13 @@ struct Attribute {
   OpbookFunction function = nullptr;
   void* closure = nullptr;
   Value value;
+  bool is_front_end = false;  // a function in Python
+  // In a composed op, the op that first had the attribute, and the function that it had there.
+  const Op* home = nullptr;
+  OpbookFunction code = nullptr;
 
+  OpbookFunction Code() const { return code ? code : function; }
+  bool IsKernel() const { return name == "FCompute" || name == "FStatefulCompute" || name == "FBackward"; }
   // False for a query, which may as well be a constant.
   bool MustBeFunction() const;
 };
@@ -32,7 +40,11 @@ struct Op {
   std::vector<Param> params;
   std::vector<Attribute> attributes;
 
+  const Op* base = nullptr;  // for a composed op, the one whose attributes were added to
+  bool is_fragment = false;  // just some attributes, to be composed
+
   // Set by Finish.
+  bool has_front_end_kernel = false;
   const Op* backward = nullptr;  // the op that the runtime built around FBackward
   const Attribute* cpu_kernel = nullptr;
   const Attribute* create_state = nullptr;
@@ -57,6 +69,7 @@ struct Library {
   std::string name;
   std::string path;  // empty for the ops of a Python module
   std::map<std::string, const Op*> ops;
+  std::set<std::string> removed;  // no lookup finds these, but gradients still do
 };
 
 }  // namespace opbook::runtime

@@ -1,8 +1,10 @@
 #include "registry.h"
 
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <mutex>
+#include <utility>
 
 #include "error.h"
 #include "isa.h"
@@ -20,6 +22,8 @@ struct Registry {
   std::map<std::pair<std::string, bool>, Library*> current;
   std::map<std::tuple<const OpbookLibrary*, std::string, std::string>, Library*> loaded;
 };
+
+std::atomic<uint64_t> version{0};
 
 Registry& TheRegistry() {
   static auto* registry = new Registry();
@@ -42,7 +46,7 @@ void CheckName(const std::string& name) {
 Library* ReadTable(const OpbookLibrary& table, const std::string& name, const std::string& path) {
   if (table.error) Fail(OPBOOK_ERROR_LOAD, table.error);
   if (table.num_ops <= 0) Fail(OPBOOK_ERROR_LOAD, "it registers no op; see OPBOOK_REGISTER_OP");
-  auto library = std::make_unique<Library>(Library{name, path, {}});
+  auto library = std::make_unique<Library>(Library{name, path, {}, {}});
   std::vector<std::unique_ptr<Op>> ops;
   for (int i = 0; i < table.num_ops; ++i) {
     Op& op = *ops.emplace_back(Op::Copy(*table.ops[i]));
@@ -67,7 +71,9 @@ const Library& Load(const std::string& path, const std::string& name, const std:
   } catch (const Error& error) {
     Fail(OPBOOK_ERROR_LOAD, error.what(), " (while loading ", shown, ")");
   }
-  if (is_listed) registry.current[{name, false}] = library;
+  if (!is_listed) return *library;
+  if (std::exchange(registry.current[{name, false}], library) != library) ++version;
+  library->removed.clear();
   return *library;
 }
 
@@ -102,19 +108,47 @@ const Op& DefineOp(const std::string& module, std::unique_ptr<Op> op) {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
   Library*& library = registry.current[{module, true}];
-  if (!library) library = new Library{module, "", {}};
+  if (!library) library = new Library{module, "", {}, {}};
   op->library = library;
   op->Finish();
   const Op* defined = op.release();
+  library->removed.erase(defined->name);
+  ++version;
   return *(library->ops[defined->name] = defined);
 }
 
-std::vector<const Op*> DefinedOps(const std::string& module) {
+const Op& KeepUnlisted(const std::string& library, std::unique_ptr<Op> op) {
+  op->library = new Library{library, "", {}, {}};
+  op->Finish();
+  return *op.release();
+}
+
+const Op& ReplaceOp(const Op& old, std::unique_ptr<Op> op) {
+  const std::lock_guard lock(TheRegistry().mutex);
+  op->library = old.library;
+  op->Finish();
+  auto& ops = const_cast<Library*>(old.library)->ops;
+  if (const auto found = ops.find(old.name); found != ops.end() && found->second == &old) found->second = op.get();
+  ++version;
+  return *op.release();
+}
+
+void RemoveOp(const Op& op) {
+  const std::lock_guard lock(TheRegistry().mutex);
+  if (Lookup(*op.library, op.name) == &op) const_cast<Library*>(op.library)->removed.insert(op.name);
+  ++version;
+}
+
+uint64_t RegistryVersion() { return version.load(std::memory_order_relaxed); }
+
+std::vector<const Op*> AllOps() {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
   std::vector<const Op*> ops;
-  if (const auto found = registry.current.find({module, true}); found != registry.current.end()) {
-    for (const auto& [name, op] : found->second->ops) ops.push_back(op);
+  for (const auto& [key, library] : registry.current) {
+    for (const auto& [name, op] : library->ops) {
+      if (!library->removed.count(name)) ops.push_back(op);
+    }
   }
   return ops;
 }
@@ -133,8 +167,11 @@ const Op& FindOp(const std::string& full_name) {
   for (const auto& [key, library] : registry.current) {
     libraries.push_back(library->name);
     if (qualified && library->name != wanted) continue;
-    if (const Op* op = Lookup(*library, name)) found.push_back(op);
+    const Op* op = Lookup(*library, name);
+    if (op && !library->removed.count(name)) found.push_back(op);
   }
+  const auto is_builtin = [](const Op* op) { return op->library->name == kBuiltinName; };
+  if (found.size() > 1) found.erase(std::remove_if(found.begin(), found.end(), is_builtin), found.end());
   if (found.size() == 1) return *found[0];
   for (const Op* op : found) {
     choices.push_back(Str("'", op->FullName(), "'", op->library->path.empty() ? " (Python)" : ""));
@@ -144,8 +181,9 @@ const Op& FindOp(const std::string& full_name) {
          Join(choices, " or "));
   }
   for (const auto& [key, library] : registry.current) {
-    for (const auto& [known, op] : library->ops)
-      names.push_back(qualified ? op->FullName() : known);
+    for (const auto& [known, op] : library->ops) {
+      if (!library->removed.count(known)) names.push_back(qualified ? op->FullName() : known);
+    }
   }
   Fail(OPBOOK_ERROR_LOOKUP, "no op is named '", full_name, "'.", Suggest(full_name, names),
        " Libraries loaded: ", Join(libraries));

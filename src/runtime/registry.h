@@ -23,10 +23,22 @@ const Library& BuiltinLibrary(const std::string& folder = "");
 // Adds an op that a front end defined to the module of that name, replacing any of its name.
 const Op& DefineOp(const std::string& module, std::unique_ptr<Op> op);
 
-// The ops that a front end has defined in a module.
-std::vector<const Op*> DefinedOps(const std::string& module);
+// Finishes an op that no lookup finds, as one of the library of that name. It lives for ever.
+const Op& KeepUnlisted(const std::string& library, std::unique_ptr<Op> op);
 
-// Finds "name" or "library::name".
+// Finishes `op`, and puts it in the place of `old`, if that is still in its library.
+const Op& ReplaceOp(const Op& old, std::unique_ptr<Op> op);
+
+// Hides an op from lookups by name, until its name is defined or its library loaded again.
+void RemoveOp(const Op& op);
+
+// A number that changes whenever a name may have come to mean another op.
+uint64_t RegistryVersion();
+
+// Every op that a lookup can find.
+std::vector<const Op*> AllOps();
+
+// Finds "name" or "library::name". A built-in op gives way to any other of its name.
 const Op& FindOp(const std::string& name);
 
 // Finds an op that the gradient of `from` names: in the same build, then among the built-in ops.

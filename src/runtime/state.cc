@@ -80,6 +80,7 @@ void* State::Entry::ForForward(const Node& node, const OpbookTensor* inputs, con
     state_.object_ = args.object;
     state_.destroy_ = args.destroy;
     state_.maker_ = node.shared_from_this();
+    state_.is_front_end_ = create.is_front_end;
     state_.device_ = device;
     state_.created_ = true;
     Tell(state_, "created");

@@ -22,6 +22,7 @@ class State {
 
   const Node& node() const { return *node_; }
   uint64_t serial() const { return serial_; }
+  bool is_front_end() const { return is_front_end_; }
 
   // Sets who is told when the object of any state is "created" or "destroyed"; null for nobody.
   using Observer = void (*)(const State& state, const char* event) noexcept;
@@ -50,7 +51,7 @@ class State {
   std::mutex mutex_;
   std::atomic<std::thread::id> holder_{};
   std::atomic<long> holder_process_{0};
-  bool created_ = false;
+  bool created_ = false, is_front_end_ = false;
   OpbookDevice device_{};
   void* object_ = nullptr;
   void (*destroy_)(void*) = nullptr;

@@ -143,7 +143,7 @@ std::string Grid::RaceKind(size_t region) const {
 
 Event Grid::Earlier(const Record& record) const {
   return At(
-      Str(Name(record.thread, record.block), " ", Verb(record.kind), " it too, and ",
+      Str(Name(record.thread, record.block), " ", Verb(record.kind), " it, and ",
           record.block == block_ ? "no __syncthreads lies between" : "blocks run in no order"),
       call_.image().base + record.pc);
 }

@@ -49,6 +49,8 @@ int ReportCurrentException(OpbookError* error) noexcept {
     throw;
   } catch (const Reported& reported) {
     return reported.status;
+  } catch (const CallError& reported) {
+    return reported.status();
   } catch (const Failure& failure) {
     return error->set(error, failure.kind, failure.what());
   } catch (const std::bad_alloc&) {

@@ -172,9 +172,13 @@ void OpDraft::Set(const char* attribute, const char* device, OpbookFunction func
   attributes.push_back(draft);
 }
 
-OpDraft* NewOp(const char* name) {
+OpDraft* NewOp(const char* name, const char* file, int line) {
   Drafts().push_back(new OpDraft());
   Drafts().back()->name = name;
+  if (file) {
+    const char* slash = std::strrchr(file, '/');
+    Drafts().back()->Set("TRegisteredAt", (slash ? slash + 1 : file) + (":" + std::to_string(line)));
+  }
   return Drafts().back();
 }
 

@@ -99,6 +99,10 @@ def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
         code = "import opbook, elementwise_ops as e; path = e.library.path.with_name('_native.cuda.so'); print(opbook.load(path, name='other').quadratic_full(3.0, a=2), b'Quadratic' in path.read_bytes())"
         assert environment.run(["python", "-c", code]).strip() == "18.0 True"
 
+    code = "import opbook; print(opbook.get_op('swiglu').full_name)"
+    assert environment.run(["python", "-c", code]).strip() == "elementwise_ops::swiglu"
+    assert "elementwise_ops::quadratic_fb" in environment.run(["opbook", "info"])
+
     # The package works with no sources and no compiler, and picks its instruction set as it loads.
     code = "import elementwise_ops as e; print(e.quadratic(3.0, a=2), e.quadratic.full_name, e.library.path.name)"
     has_avx2 = platform.machine() == "x86_64" and " avx2" in Path("/proc/cpuinfo").read_text()

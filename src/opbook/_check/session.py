@@ -47,7 +47,7 @@ class Session:
     def declares_dtypes(self) -> bool:
         """False for a Python op that takes whatever comes, and may have been meant for just one."""
         parsed = _core.parsed_object(self.example.form.core)
-        return parsed is None or parsed.prop.dtypes is not None
+        return parsed is None or bool(parsed.declares_dtypes)
 
     def data(self, case: Case) -> list[int]:
         """The inputs whose values may be varied."""

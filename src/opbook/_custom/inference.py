@@ -39,7 +39,7 @@ def _ask(
         raise
 
 
-def infer_shape(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[Any]:
+def infer_shape(parsed: Parsed, inputs: list[Any], outputs: list[Any], dtypes: object) -> list[Any]:
     data, _ = parsed.split(inputs)
     is_open = [shape is None or (shape is not ... and -1 in shape) for shape in data]
     if is_open and is_open[0]:
@@ -59,7 +59,7 @@ def infer_shape(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[A
     return found + [None] * (len(shapes) - len(data))
 
 
-def infer_type(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[Any]:
+def infer_type(parsed: Parsed, inputs: list[Any], outputs: list[Any], shapes: object) -> list[Any]:
     data, _ = parsed.split(inputs)
     if data and data[0] is None:
         # Only the default is known to work from an output back to the input.

@@ -1,7 +1,8 @@
 """From the runtime's calling convention to CustomOp's forward and backward."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,6 +25,7 @@ class Parsed:
     def __init__(self, op: str, prop: CustomOpProp) -> None:
         self.op = op
         self.prop = prop
+        self.declares_dtypes = prop.dtypes is not None
         self.arguments = self.names("list_arguments")
         self.outputs = self.names("list_outputs")
         self.aux = self.names("list_auxiliary_states")
@@ -122,6 +124,18 @@ def forward(
         _check_written(parsed.op, "aux", parsed.split(inputs)[1], aux, None)
 
 
+@contextmanager
+def zeroing_unwritten(grads: list[Any], req: list[int]) -> Iterator[None]:
+    written = [grad for grad, code in zip(grads, req, strict=False) if code == WRITE]
+    before = [to_host(grad).tobytes() for grad in written] if watches_gradients.get() else []
+    for grad in [] if before else written:
+        grad.fill(0)
+    yield
+    for grad, old in zip(written, before, strict=False):
+        if to_host(grad).tobytes() == old:
+            grad.fill(0)
+
+
 def _declared(parsed: Parsed, name: str, arrays: list[Any]) -> list[Any]:
     """The arrays, with a stand-in for each that backward said it does not need."""
     for i, array in enumerate(arrays):
@@ -147,26 +161,10 @@ def backward(
     in_data, aux = parsed.split(_declared(parsed, "in_data", inputs[first_input:first_output]))
     out_data = _declared(parsed, "out_data", inputs[first_output:])
     grads, given_aux = outputs[: len(in_data)], aux.copy()
-    written = [grad for grad, code in zip(grads, req, strict=False) if code == WRITE]
-    before = [to_host(grad).tobytes() for grad in written] if watches_gradients.get() else []
-    for grad in [] if before else written:
-        grad.fill(0)
     in_grad = grads.copy()
     names = [REQ_NAMES[r] for r in req[: len(grads)]]
-    result = _run(
-        parsed,
-        context,
-        state.backward,
-        "backward",
-        names,
-        out_grad,
-        in_data,
-        out_data,
-        in_grad,
-        aux,
-    )
-    for grad, old in zip(written, before, strict=False):
-        if to_host(grad).tobytes() == old:
-            grad.fill(0)
+    with zeroing_unwritten(grads, req):
+        arrays = (out_grad, in_data, out_data, in_grad, aux)
+        result = _run(parsed, context, state.backward, "backward", names, *arrays)
     _check_written(parsed.op, "in_grad", grads, in_grad, result)
     _check_written(parsed.op, "aux", given_aux, aux, None)

@@ -5,6 +5,7 @@ import inspect
 import sys
 import types
 import typing
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -91,28 +92,32 @@ def _read_annotation(annotation: Any, declared: Declaration) -> bool:
     return annotation in _TYPES
 
 
+def declare(op: str, name: str, annotation: Any, default: Any) -> Declaration:
+    """Either of the last two may be ``inspect.Parameter.empty``."""
+    declared = Declaration(name)
+    if default is not inspect.Parameter.empty:
+        declared.default = default
+        declared.flags = abi.HAS_DEFAULT | (abi.OPTIONAL if default is None else 0)
+    if annotation is inspect.Parameter.empty:
+        annotation = _type_of_default(declared.default)
+        declared.is_number = type(declared.default) is int
+    if not isinstance(annotation, Hashable) or not _read_annotation(annotation, declared):
+        raise TypeError(
+            f"{op}: parameter {name!r} must be annotated as bool, int, float, str, a "
+            f"Literal of strings, a tuple of numbers, or one of these | None; got {annotation}"
+        )
+    return declared
+
+
 def read_params(op: str, prop_class: type) -> list[Declaration]:
     namespace = vars(sys.modules.get(prop_class.__module__, sys))
     declarations = []
     for parameter in inspect.signature(prop_class).parameters.values():
-        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if is_variadic:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        declared = Declaration(parameter.name)
-        if parameter.default is not parameter.empty:
-            declared.default = parameter.default
-            declared.flags = abi.HAS_DEFAULT | (abi.OPTIONAL if parameter.default is None else 0)
         annotation = parameter.annotation
-        if annotation is parameter.empty:
-            annotation = _type_of_default(declared.default)
-            declared.is_number = type(declared.default) is int
-        elif isinstance(annotation, str):
+        if isinstance(annotation, str):
             holder = types.SimpleNamespace(__annotations__={"it": annotation})
             annotation = typing.get_type_hints(holder, namespace, include_extras=True)["it"]
-        if not _read_annotation(annotation, declared):
-            raise TypeError(
-                f"{op}: parameter {parameter.name!r} must be annotated as bool, int, float, str, a "
-                f"Literal of strings, a tuple of numbers, or one of these | None; got {annotation}"
-            )
-        declarations.append(declared)
+        declarations.append(declare(op, parameter.name, annotation, parameter.default))
     return declarations

@@ -1,7 +1,7 @@
 """opbook.register: a Prop class becomes the attributes that a C++ op would set."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from opbook import _core
@@ -9,6 +9,7 @@ from opbook._custom import inference, kernels
 from opbook._custom.kernels import Parsed
 from opbook._custom.params import Declaration, read_params
 from opbook._custom.protocol import CustomOpProp
+from opbook._place import callers_place
 
 PropClass = TypeVar("PropClass", bound=type[CustomOpProp])
 
@@ -28,17 +29,18 @@ _DTYPES = [
     "float32",
     "float64",
 ]
-_RESOURCES = ("scratch", "random")
-_ANY_DTYPE = (1 << len(_DTYPES)) - 1
+RESOURCES = ("scratch", "random")
+ANY_DTYPE = (1 << len(_DTYPES)) - 1
+
+
+def dtype_mask(dtypes: Iterable[Any], what: str) -> int:
+    return sum({1 << _DTYPES.index(str(_core.as_dtype(dtype, what))) for dtype in dtypes})
 
 
 def _input_types(parsed: Parsed, num_inputs: int) -> list[int]:
     if parsed.prop.dtypes is None:
-        return [_ANY_DTYPE]
-    names = {
-        _core.as_dtype(dtype, f"{parsed.op}: each of dtypes").name for dtype in parsed.prop.dtypes
-    }
-    return [sum(1 << _DTYPES.index(name) for name in names), _ANY_DTYPE]
+        return [ANY_DTYPE]
+    return [dtype_mask(parsed.prop.dtypes, f"{parsed.op}: each of dtypes"), ANY_DTYPE]
 
 
 def _optional_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
@@ -52,11 +54,11 @@ def _optional_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
 
 def _resources(parsed: Parsed, num_inputs: int) -> list[int]:
     asked = parsed.prop.resources
-    if not isinstance(asked, list | tuple) or not all(name in _RESOURCES for name in asked):
+    if not isinstance(asked, list | tuple) or not all(name in RESOURCES for name in asked):
         raise ValueError(
-            f"{parsed.op}: resources must be a list of some of {_RESOURCES}; got {asked!r}"
+            f"{parsed.op}: resources must be a list of some of {RESOURCES}; got {asked!r}"
         )
-    return [_RESOURCES.index(name) for name in asked]
+    return [RESOURCES.index(name) for name in asked]
 
 
 def _aux_inputs(parsed: Parsed, num_inputs: int) -> list[int]:
@@ -98,7 +100,7 @@ def _attributes(
         "FAuxInit": lambda parsed, _: [float(v) for v in parsed.prop.initial_auxiliary_values()],
         "FResourceRequest": _resources,
         "FInputTypes": _input_types,
-        "FOutputTypes": [_ANY_DTYPE],
+        "FOutputTypes": [ANY_DTYPE],
         "FInferType": inference.infer_type,
         "FCreateOpState": kernels.create_state,
         "FStatefulCompute": kernels.forward,
@@ -117,6 +119,12 @@ def _attributes(
     return attributes
 
 
+def define(name: str, prop_class: type[CustomOpProp], params: list[Declaration]) -> _core.Definition:
+    attributes = _attributes(name, prop_class, params) | {"TRegisteredAt": callers_place()[1]}
+    doc = inspect.cleandoc(prop_class.__doc__ or "")
+    return _core.define_op(prop_class.__module__, name, doc, params, attributes)
+
+
 def register(name: str) -> Callable[[PropClass], PropClass]:
     """Decorate a :class:`CustomOpProp` subclass, to make an op that :func:`get_op` finds by name.
 
@@ -131,10 +139,7 @@ def register(name: str) -> Callable[[PropClass], PropClass]:
                 f"register({name!r}): expected a subclass of CustomOpProp; got {prop_class!r}"
             )
         has_own_constructor = prop_class.__init__ is not CustomOpProp.__init__
-        params = read_params(name, prop_class) if has_own_constructor else []
-        attributes = _attributes(name, prop_class, params)
-        doc = inspect.cleandoc(prop_class.__doc__ or "")
-        _core.define_op(prop_class.__module__, name, doc, params, attributes)
+        define(name, prop_class, read_params(name, prop_class) if has_own_constructor else [])
         return prop_class
 
     return decorate

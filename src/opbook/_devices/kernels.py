@@ -74,6 +74,8 @@ class DeviceBuilds:
         return ops
 
     def why_none(self, kind: str, is_formula: bool) -> str:
+        if not self._library.is_native:
+            return "Set a kernel for device='cuda', or take one from an op that has one"
         built = self.built(kind)
         if self._builder is None and built is None:
             if kind == "sim":
@@ -109,10 +111,20 @@ def has_kernel(op: _core.Definition, device: str, names: tuple[str, ...] = _KERN
     return any(name in names and where in (device, "") for name, where, _ in op.attributes)
 
 
+#: For an op that was composed of several, how to compose it of their builds for a device.
+COMPOSED: dict[_core.Definition, Callable[[str], _core.Definition]] = {}
+
+
+def twin_of(op: _core.Definition, kind: str) -> _core.Definition | None:
+    if op in COMPOSED:
+        return COMPOSED[op](kind)
+    return builds_of(op.library).ops(kind).get(op.name) if op.library.is_native else op
+
+
 def _make_node(core: _core.Node, kind: str) -> _core.Node:
     forward = core.forward() or core
     op, builds = forward.op, builds_of(forward.op.library)
-    twin = builds.ops(kind).get(op.name)
+    twin = twin_of(op, kind)
     if twin is None or not has_kernel(
         twin, "cuda", ("FBackward",) if core.wraps_backward else _KERNELS
     ):
@@ -134,6 +146,7 @@ def node_for(core: _core.Node, kind: str) -> _core.Node:
     """The node that runs in this one's place on a device. A Python op runs anywhere as it is."""
     cache = vars(core)
     if kind not in cache:
-        cache[kind] = _make_node(core, kind) if core.op.library.is_native else None
+        has_twin = core.op.library.is_native or (core.forward() or core).op in COMPOSED
+        cache[kind] = _make_node(core, kind) if has_twin else None
     node: _core.Node = cache[kind] or core
     return node

@@ -1,5 +1,6 @@
 """The arrays of an executor's variables, and of their gradients."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,15 @@ def device_for(arrays: Mapping[str, Array], caller: str) -> Device:
     return CPU
 
 
+def _settle_gradients(graph: Graph) -> None:
+    """A gradient in Python may look ops up by name. Asked now, it outlives their removal."""
+    for node in graph.nodes:
+        if node.form and node.form.facts.op.has_python_gradient:
+            present = [entry is not None for entry in node.inputs]
+            with contextlib.suppress(Exception):  # Backward meets the same error.
+                node.form.usual_recipe(present, present)
+
+
 def _parse_grad_req(grad_req: object, graph: Graph) -> dict[str, str]:
     if not isinstance(grad_req, str | Mapping):
         raise TypeError(f"bind: grad_req must be a string or a mapping; got {grad_req!r}")
@@ -60,6 +70,7 @@ class Arguments:
 
         arrays = {name: as_array(value, f"bind: {name}") for name, value in given.items()}
         graph = inferred(heads, arrays, "bind")
+        _settle_gradients(graph)
         self.names = list(graph.variables)
         self._aux_values = graph.aux
         self._makeable = set(graph.aux) | {

@@ -85,7 +85,7 @@ class Panel(NamedTuple):
             x = _LEFT + bank * _CELL
             fills = [_USED, *[_WASTED] * (len(banks[bank]) - 1)] if bank in banks else [_IDLE]
             parts += [
-                _box(x, _MEMORY_TOP + i * height, _CELL, height, fill)
+                _box(x, _MEMORY_TOP + i * height, _CELL, height, fill, "#1b1f24")
                 for i, fill in enumerate(fills)
             ]
         ends = [_LEFT + (s // _WORD % _BANKS + 0.5) * _CELL for s in self.starts if s >= 0]

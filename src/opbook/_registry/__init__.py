@@ -1,0 +1,1 @@
+"""Changing the registry from Python: ops, their attributes, functions, and installed packages."""

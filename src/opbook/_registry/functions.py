@@ -1,0 +1,49 @@
+"""What a native kernel reaches by name: functions that Python registers, and ops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from opbook import _core
+from opbook._errors import UnknownOpError
+from opbook._library import get_op
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_functions: dict[str, Callable[..., Any]] = {}
+
+
+def register_function(name: str) -> Callable[[Function], Function]:
+    """Decorate a function, so that a C++ kernel can call it with ``ctx.CallFunction(name, ...)``.
+
+    It gets numbers, strings, tuples and arrays, and returns any of the first three, or None. The
+    arrays are the kernel's own, so it may write an output, and must copy what it keeps. Registering
+    a name again replaces the function.
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(
+            f'register_function: expected a name, as in @opbook.register_function("f"); got {name!r}'
+        )
+
+    def register(function: Function) -> Function:
+        if not callable(function):
+            raise TypeError(f"register_function({name!r}): expected a function; got {function!r}")
+        _functions[name] = function
+        return function
+
+    return register
+
+
+def _call_function(name: str, arguments: list[Any]) -> Any:
+    if name not in _functions:
+        raise UnknownOpError(
+            f"a kernel calls the function {name!r}, but opbook.register_function has not been given "
+            f"it. Functions: {', '.join(_functions) or 'none'}"
+        )
+    return _functions[name](*arguments)
+
+
+def _call_op(name: str, inputs: list[Any], outs: list[Any], params: dict[str, Any], train: bool, key: int | None) -> None:
+    get_op(name)(*inputs, out=tuple(outs), train=train, key=key, **params)
+
+
+_core.set_callers(_call_op, _call_function)

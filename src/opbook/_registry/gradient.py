@@ -1,0 +1,54 @@
+"""An FGradient in Python. It calls ops on symbols, and the graph that it makes is the recipe."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from opbook._graph.node import UNPINNED, Entry, topological
+from opbook._graph.symbol import Symbol, Variable
+from opbook._registry.kernels import Parsed
+
+
+def _results(op: str, result: Any, names: list[str]) -> list[Entry | None]:
+    grads = list(result) if isinstance(result, list | tuple) else [result]
+    if result is None or len(grads) != len(names) or not all(isinstance(grad, Symbol | None) for grad in grads):
+        raise TypeError(
+            f"{op}: FGradient must return a symbol or None for each of {', '.join(names)}; got "
+            f"{', '.join(type(grad).__name__ for grad in grads)}"
+        )
+    return [None if grad is None else grad._entry(f"{op}: each gradient") for grad in grads]
+
+
+def gradient_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    def record(parsed: Parsed, names: list[str], present: list[bool]) -> Any:
+        op, start = parsed.op, len(names)
+        end = start + (len(present) - start) // 2
+        symbols = [Variable(f"value{i}") if is_there else None for i, is_there in enumerate(present)]
+        node = SimpleNamespace(attrs=parsed.prop, inputs=symbols[:start], outputs=symbols[start:end])
+        try:
+            result = function(node, symbols[end:])
+        except Exception as error:
+            error.add_note(f"In FGradient of op {op!r}.")
+            raise
+        grads = _results(op, result, names)
+
+        numbers: dict[Entry | None, int] = {None: -1}
+        numbers |= {s._entry(op): i for i, s in enumerate(symbols) if s is not None}
+        steps, count = [], len(symbols)
+        for made in topological(filter(None, grads)):
+            if made.form is None:
+                if Entry(made) in numbers:
+                    continue
+                got = f"the variable {made.name!r}" if made.is_variable else "a constant"
+                raise TypeError(
+                    f"{op}: FGradient may use only the node's inputs, outputs and out_grads; got "
+                    f"{got}. A number can be an operand, as in 2 * x, or a parameter"
+                )
+            if made.options != UNPINNED:
+                raise TypeError(f"{op}: in FGradient a call may not have train=, key= or a state")
+            steps.append((made.form.core, [numbers[entry] for entry in made.inputs]))
+            for output in range(made.form.facts.num_visible):
+                numbers[Entry(made, output)], count = count, count + 1
+        return steps, [numbers[grad] for grad in grads]
+
+    return record
