@@ -49,14 +49,21 @@ def test_the_highest_priority_wins_and_a_clash_names_both_places(lib):
     for priority, slope in [(12, 5), (11, 6), (9, 7)]:
         register_op_attr(op, "FGradient", lambda n, g, slope=slope: [slope * g[0]], priority)
         assert opbook.grad(op)(1.0) == 5
-    with pytest.raises(ValueError, match=r"FBackward at .*test_op_attr.py:\d+ clashes with FGradient at .*test_op_attr.py:\d+; both have priority 12"):
+    with pytest.raises(
+        ValueError,
+        match=r"FBackward at .*test_op_attr.py:\d+ clashes with FGradient at .*test_op_attr.py:\d+; both have priority 12",
+    ):
         register_op_attr(op, "FBackward", print, 12)
-    line = next(i for i, text in enumerate(SOURCE.read_text().splitlines(), 1) if "<no_gradient>" in text)
+    line = next(
+        i for i, text in enumerate(SOURCE.read_text().splitlines(), 1) if "<no_gradient>" in text
+    )
     with raises(ValueError, "test_op_attr.py:", f"clashes with FCompute at callers.cc:{line}"):
         register_op_attr(lib.no_gradient, "FCompute", print)
     with raises(ValueError, "clashes with FStatefulCompute at ", "helpers.py:"):
         register_op_attr(simple_op(np.exp), "FCompute", print)
-    register_op_attr(op, "FBackward", lambda a, c, dy, x, y, req, dx: dx[0].fill(8), 12, replace=True)
+    register_op_attr(
+        op, "FBackward", lambda a, c, dy, x, y, req, dx: dx[0].fill(8), 12, replace=True
+    )
     assert opbook.grad(op)(1.0) == 8
 
 
@@ -81,7 +88,9 @@ def test_a_kernel_for_one_device_leaves_the_others(lib):
     op = prototype(seen)
     register_op_attr(op, "FCompute", lib.scale_kernel, 11, device="cpu")
     assert op(2.0, by=2) == op(sim.asarray(2.0), by=2).item() == 4 and seen == ["sim"]
-    register_op_attr(lib.square_kernel, "FCompute", lambda a, c, i, r, o: o[0].fill(9), device="cuda")
+    register_op_attr(
+        lib.square_kernel, "FCompute", lambda a, c, i, r, o: o[0].fill(9), device="cuda"
+    )
     assert (lib.square_kernel(2.0), lib.square_kernel(sim.asarray(2.0)).item()) == (4, 9)
 
 
@@ -122,7 +131,9 @@ def test_a_kernel_is_never_given_what_its_own_op_would_refuse(lib):
     def made():
         return register_op("misfit").set_attr("FCompute", lib.square_kernel)
 
-    with raises(TypeError, "misfit: its kernel comes from ", "square_kernel, which has 1 inputs", "got 2"):
+    with raises(
+        TypeError, "misfit: its kernel comes from ", "square_kernel, which has 1 inputs", "got 2"
+    ):
         made().set_num_inputs(2).op(X, X)
     with raises(TypeError, "which infers float64 (2, 3) for output; got float64 (9,)"):
         made().add_type_rel(lambda *_: opbook.TensorType((9,))).op(X)
@@ -138,7 +149,10 @@ def test_a_kernel_is_never_given_what_its_own_op_would_refuse(lib):
 
 def test_cxx_calls_an_op_by_name(lib):
     seen = []
-    register_op("sine").set_attr("FCompute", lambda a, c, i, r, o: seen.append(c.is_train) or c.assign(o[0], r[0], np.sin(i[0])))
+    register_op("sine").set_attr(
+        "FCompute",
+        lambda a, c, i, r, o: seen.append(c.is_train) or c.assign(o[0], r[0], np.sin(i[0])),
+    )
     for move in (np.asarray, sim.asarray):
         assert_close(sim.asnumpy(lib.twice(move(X), callee="sine", train=True)), np.sin(np.sin(X)))
         assert_close(sim.asnumpy(lib.twice(move(X), callee="opbook::exp")), np.exp(np.exp(X)))
@@ -168,7 +182,10 @@ def test_cxx_calls_a_function_by_name(lib):
         return [10, 0.5]
 
     assert lib.everything(np.ones(2), callee="f").tolist() == [12.5, 2]
-    for result, words in [("x", "mapped: a value must be a number; got a string"), ({}, "the function 'f' must return")]:
+    for result, words in [
+        ("x", "mapped: a value must be a number; got a string"),
+        ({}, "the function 'f' must return"),
+    ]:
         register_function("f")(lambda x, result=result: result)
         with raises(TypeError, words):
             lib.mapped(X, callee="f")
@@ -190,7 +207,9 @@ def test_a_python_exception_crosses_cxx_intact(lib, kind):
     for op in (lib.mapped, lib.careful, lib.twice):
         with pytest.raises(kind) as caught:
             op(1.0, callee="fail")
-        assert caught.value is error and "fail" in [f.name for f in traceback.extract_tb(error.__traceback__)]
+        assert caught.value is error and "fail" in [
+            f.name for f in traceback.extract_tb(error.__traceback__)
+        ]
 
 
 def test_cxx_can_catch_it_and_its_own_comes_back_through_python(lib):

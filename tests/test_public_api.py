@@ -7,7 +7,8 @@ import opbook
 
 
 def test_every_public_name_is_listed_and_in_the_reference():
-    public = {name for name in dir(opbook) if not name.startswith("_")}
+    # opbook.mx is there only once it has been imported, and has a page of its own.
+    public = {name for name in dir(opbook) if not name.startswith("_")} - {"mx"}
     assert public == set(opbook.__all__)
     reference = (ROOT / "docs" / "reference" / "python.md").read_text()
     top, *sections = re.split(r"\.\. module:: opbook\.(?=\w)", reference)

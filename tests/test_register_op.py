@@ -21,7 +21,9 @@ X = normal((2, 3))
 
 
 def kernel(f):
-    return lambda attrs, ctx, inputs, req, outputs: ctx.assign(outputs[0], req[0], f(*inputs, **vars(attrs)))
+    return lambda attrs, ctx, inputs, req, outputs: ctx.assign(
+        outputs[0], req[0], f(*inputs, **vars(attrs))
+    )
 
 
 def shift(amount):
@@ -128,7 +130,13 @@ def test_a_list_a_helper_that_shares_state_and_an_output_sized_by_the_data():
 @given(mutually_broadcastable_shapes(num_shapes=2, min_side=0))
 def test_broadcast_follows_numpy(shapes):
     for relation, function in [("Broadcast", np.hypot), ("BroadcastComp", np.less)]:
-        op = register_op("both").set_num_inputs(2).add_type_rel(relation).set_attr("FCompute", kernel(function)).op
+        op = (
+            register_op("both")
+            .set_num_inputs(2)
+            .add_type_rel(relation)
+            .set_attr("FCompute", kernel(function))
+            .op
+        )
         a, b = (normal(shape, np.float32, seed) for seed, shape in enumerate(shapes.input_shapes))
         np.testing.assert_array_equal(op(a, b), np.asarray(function(a, b)), strict=True)
 
@@ -170,7 +178,12 @@ def test_a_relation_sees_shapes_and_dtypes_together():
         rows, _ = inputs[0].shape
         return TensorType((2 * rows,), np.int64 if inputs[0].dtype.itemsize == 8 else np.int32)
 
-    op = register_op("largest").add_type_rel(relation).set_attr("FCompute", kernel(lambda x: np.tile(x.argmax(1), 2))).op
+    op = (
+        register_op("largest")
+        .add_type_rel(relation)
+        .set_attr("FCompute", kernel(lambda x: np.tile(x.argmax(1), 2)))
+        .op
+    )
     assert (op(X).dtype, op(X.astype("f4")).dtype, op(X).shape) == (np.int64, np.int32, (4,))
     assert op(Variable("x", (-1, 3))).shape is None
     assert op(Variable("x")).bind({"x": X}).forward().dtype == np.int64
@@ -183,16 +196,40 @@ def test_a_relation_sees_shapes_and_dtypes_together():
     ("change", "error", "words"),
     [
         (lambda b: b.set_num_inputs(-2), ValueError, "set_num_inputs takes an integer from -1"),
-        (lambda b: b.add_type_rel("Broadcst"), ValueError, "a type relation must be a function, or one of Identity"),
+        (
+            lambda b: b.add_type_rel("Broadcst"),
+            ValueError,
+            "a type relation must be a function, or one of Identity",
+        ),
         (lambda b: b.add_param("p", dict), TypeError, "parameter 'p' must be annotated as"),
         (lambda b: b.add_param("p", int, "x"), TypeError, "bad default"),
-        (lambda b: b.add_param("not a name", int), ValueError, "parameter 'not a name' needs a name"),
+        (
+            lambda b: b.add_param("not a name", int),
+            ValueError,
+            "parameter 'not a name' needs a name",
+        ),
         (lambda b: b.set_attr("FGradient", 3), TypeError, "FGradient must be a function"),
-        (lambda b: b.set_attr("THandlesReq", "yes"), TypeError, "THandlesReq must be True or False; got 'yes'"),
-        (lambda b: b.set_attr("FInputTypes", ["complex64"]), TypeError, "FInputTypes must be a list of dtypes"),
-        (lambda b: b.set_attr("FInplaceOption", [0, 0]), TypeError, "FInplaceOption must be a list of (input, output)"),
+        (
+            lambda b: b.set_attr("THandlesReq", "yes"),
+            TypeError,
+            "THandlesReq must be True or False; got 'yes'",
+        ),
+        (
+            lambda b: b.set_attr("FInputTypes", ["complex64"]),
+            TypeError,
+            "FInputTypes must be a list of dtypes",
+        ),
+        (
+            lambda b: b.set_attr("FInplaceOption", [0, 0]),
+            TypeError,
+            "FInplaceOption must be a list of (input, output)",
+        ),
         (lambda b: b.set_attr("TIsLoss", True, device="cpu"), ValueError, "device must be None"),
-        (lambda b: b.set_attr("TIsLoss", True, 1.5), ValueError, "priority must be a positive integer"),
+        (
+            lambda b: b.set_attr("TIsLoss", True, 1.5),
+            ValueError,
+            "priority must be a positive integer",
+        ),
     ],
 )
 def test_a_refused_change_leaves_the_op_as_it_was(change, error, words):
@@ -275,7 +312,9 @@ def installed(tmp_path):
     info = tmp_path / "some_ops-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: some-ops\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[opbook.libraries]\nplain = plain_ops\nlazy = lazy_ops:setup\nbad = bad_ops\n")
+    (info / "entry_points.txt").write_text(
+        "[opbook.libraries]\nplain = plain_ops\nlazy = lazy_ops:setup\nbad = bad_ops\n"
+    )
     return {"PYTHONPATH": str(tmp_path)}
 
 
@@ -291,14 +330,21 @@ def test_installed_packages_are_found_by_get_op_and_listed_by_info(installed):
     """
     printed = " ".join(run_python(code, **installed).split())
     assert printed.startswith("7.0 no op is named 'missing'")
-    for words in ["'bad' failed to load: ImportError('no libfoo')", "compiler /", "bad FAILED: ImportError: no libfoo", "lazy lazy_ops::late", "plain plain_ops::seven"]:
+    for words in [
+        "'bad' failed to load: ImportError('no libfoo')",
+        "compiler /",
+        "bad FAILED: ImportError: no libfoo",
+        "lazy lazy_ops::late",
+        "plain plain_ops::seven",
+    ]:
         assert words in printed
 
 
 def test_a_breakpoint_in_a_kernel_stops_in_the_debugger(tmp_path):
     from helpers import NATIVE
 
-    (tmp_path / "script.py").write_text(textwrap.dedent(f"""
+    (tmp_path / "script.py").write_text(
+        textwrap.dedent(f"""
         import opbook
         def compute(attrs, ctx, inputs, req, outputs):
             factor = 2
@@ -306,7 +352,16 @@ def test_a_breakpoint_in_a_kernel_stops_in_the_debugger(tmp_path):
             outputs[0][...] = factor * inputs[0]
         opbook.register_op("paused").set_attr("FCompute", compute)
         print("result", opbook.build({str(NATIVE / "callers.cc")!r}).twice(3.0, callee="paused"))
-    """))
+    """)
+    )
     commands = "p 'saw', float(inputs[0])\nc\n" * 2
-    done = subprocess.run([sys.executable, tmp_path / "script.py"], input=commands, capture_output=True, text=True, timeout=100)
-    assert all(text in done.stdout for text in ("('saw', 3.0)", "('saw', 6.0)", "result 12.0")), done
+    done = subprocess.run(
+        [sys.executable, tmp_path / "script.py"],
+        input=commands,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert all(text in done.stdout for text in ("('saw', 3.0)", "('saw', 6.0)", "result 12.0")), (
+        done
+    )

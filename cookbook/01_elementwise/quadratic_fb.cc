@@ -14,7 +14,8 @@ void Forward(const ForwardCall& call) {
     const ComputeType<T> a = p.a, b = p.b, c = p.c;
     const T* x = call.inputs[0].dptr<T>();
     T* y = call.outputs[0].dptr<T>();
-    call.ctx.ForEach(call.inputs[0].Size(), OPBOOK_LAMBDA(int64_t i) { y[i] = (a * x[i] + b) * x[i] + c; });
+    call.ctx.ForEach(
+        call.inputs[0].Size(), OPBOOK_LAMBDA(int64_t i) { y[i] = (a * x[i] + b) * x[i] + c; });
   });
 }
 
@@ -25,7 +26,8 @@ void Backward(const BackwardCall& call) {
     const T* x = call.inputs[0].dptr<T>();
     const T* dy = call.out_grads[0].dptr<T>();
     T* dx = call.in_grads[0].dptr<T>();
-    call.ctx.ForEach(call.inputs[0].Size(), OPBOOK_LAMBDA(int64_t i) { dx[i] = dy[i] * (2 * a * x[i] + b); });
+    call.ctx.ForEach(
+        call.inputs[0].Size(), OPBOOK_LAMBDA(int64_t i) { dx[i] = dy[i] * (2 * a * x[i] + b); });
   });
 }
 // [/kernels]

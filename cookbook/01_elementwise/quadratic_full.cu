@@ -20,8 +20,9 @@ __global__ void Quadratic(QuadraticParam p, const T* x, T* y, int64_t count, OpR
 void Compute(const NodeAttrs& attrs, const OpContext& ctx, Blobs inputs, Reqs req, Blobs outputs) {
   const int64_t count = inputs[0].Size();
   OPBOOK_FLOAT_SWITCH(inputs[0].dtype(), T, {
-    Quadratic<<<BlocksFor(count, 256), 256, 0, ctx.stream()>>>(
-        attrs.parsed.get<QuadraticParam>(), inputs[0].dptr<T>(), outputs[0].dptr<T>(), count, req[0]);
+    Quadratic<<<BlocksFor(count, 256), 256, 0, ctx.stream()>>>(attrs.parsed.get<QuadraticParam>(),
+                                                               inputs[0].dptr<T>(),
+                                                               outputs[0].dptr<T>(), count, req[0]);
   });
 }
 

@@ -1,7 +1,8 @@
 // batch_norm: an op with aux arrays, hidden outputs and scratch memory.
+#include "batch_norm.h"
+
 #include <opbook/op.h>
 
-#include "batch_norm.h"
 #include "channels.h"
 
 using namespace opbook;

@@ -41,7 +41,8 @@ __device__ double BlockSum(double value) {
 // T is the data's type, and V that of the vectors.
 template <class T, class V>
 __global__ void Normalise(Layout at, BatchNormParam p, bool is_train, const T* x, const V* gamma,
-                          const V* beta, V* moving_mean, V* moving_var, T* y, double* means, double* inv_stds) {
+                          const V* beta, V* moving_mean, V* moving_var, T* y, double* means,
+                          double* inv_stds) {
   for (int64_t c = blockIdx.x; c < at.count; c += gridDim.x) {
     double mean = moving_mean[c], var = moving_var[c];
     if (is_train && at.size > 0) {
@@ -70,7 +71,8 @@ __global__ void Normalise(Layout at, BatchNormParam p, bool is_train, const T* x
 // [backward]
 template <class T, class V>
 __global__ void Gradient(Layout at, bool is_train, const T* x, const T* dy, const V* gamma,
-                         const double* means, const double* inv_stds, T* dx, V* d_gamma, V* d_beta) {
+                         const double* means, const double* inv_stds, T* dx, V* d_gamma,
+                         V* d_beta) {
   for (int64_t c = blockIdx.x; c < at.count; c += gridDim.x) {
     const double mean = means[c], inv_std = inv_stds[c], scale = gamma[c] * inv_std;
     double offset = 0, slope = 0;
@@ -96,8 +98,9 @@ void Launch(const ForwardCall& call) {
   const Blobs in = call.inputs, out = call.outputs;
   Normalise<T, V><<<BlocksFor(at.count, 1), kThreads, 0, call.ctx.stream()>>>(
       at, call.params<BatchNormParam>(), call.ctx.is_train(), in[kData].dptr<T>(),
-      in[kGamma].dptr<V>(), in[kBeta].dptr<V>(), in[kMovingMean].dptr<V>(), in[kMovingVar].dptr<V>(),
-      out[kOutput].dptr<T>(), out[kMean].dptr<double>(), out[kInvStd].dptr<double>());
+      in[kGamma].dptr<V>(), in[kBeta].dptr<V>(), in[kMovingMean].dptr<V>(),
+      in[kMovingVar].dptr<V>(), out[kOutput].dptr<T>(), out[kMean].dptr<double>(),
+      out[kInvStd].dptr<double>());
 }
 
 template <class T, class V>
@@ -107,7 +110,8 @@ void Launch(const BackwardCall& call) {
   Gradient<T, V><<<BlocksFor(at.count, 1), kThreads, 0, call.ctx.stream()>>>(
       at, call.ctx.is_train(), in[kData].dptr<T>(), call.out_grads[kOutput].dptr<T>(),
       in[kGamma].dptr<V>(), out[kMean].dptr<double>(), out[kInvStd].dptr<double>(),
-      call.wants(kData) ? grads[kData].dptr<T>() : nullptr, grads[kGamma].dptr<V>(), grads[kBeta].dptr<V>());
+      call.wants(kData) ? grads[kData].dptr<T>() : nullptr, grads[kGamma].dptr<V>(),
+      grads[kBeta].dptr<V>());
 }
 
 template <class Call>

@@ -32,6 +32,8 @@ template <class T>
 void ThreadBackward(const opbook::OpContext& ctx, Rows rows, const T* y, const T* dy, T* dx) {
   auto* dots = ctx.TempSpace<opbook::ComputeType<T>>(rows.count);
   RowDots<<<opbook::BlocksFor(rows.count, 128), 128, 0, ctx.stream()>>>(rows, y, dy, dots);
-  ctx.ForEach(rows.count * rows.width, OPBOOK_LAMBDA(int64_t i) { dx[i] = y[i] * (dy[i] - dots[i / rows.width]); });
+  ctx.ForEach(
+      rows.count * rows.width,
+      OPBOOK_LAMBDA(int64_t i) { dx[i] = y[i] * (dy[i] - dots[i / rows.width]); });
 }
 // [/backward]

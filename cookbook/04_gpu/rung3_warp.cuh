@@ -18,7 +18,8 @@ __device__ C WarpReduce(C value, Combine combine) {
 
 template <class T, class C = opbook::ComputeType<T>>
 __global__ void WarpSoftmax(Rows rows, const T* x, T* y) {
-  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count; row += gridDim.x * kWarps) {
+  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count;
+       row += gridDim.x * kWarps) {
     const int64_t first = row * rows.width + threadIdx.x, end = (row + 1) * rows.width;
     C top = -INFINITY, sum = 0;
     for (int64_t i = first; i < end; i += 32) top = fmax(top, C(x[i]));
@@ -32,7 +33,8 @@ __global__ void WarpSoftmax(Rows rows, const T* x, T* y) {
 
 template <class T, class C = opbook::ComputeType<T>>
 __global__ void WarpGradient(Rows rows, const T* y, const T* dy, T* dx) {
-  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count; row += gridDim.x * kWarps) {
+  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count;
+       row += gridDim.x * kWarps) {
     const int64_t first = row * rows.width + threadIdx.x, end = (row + 1) * rows.width;
     C dot = 0;
     for (int64_t i = first; i < end; i += 32) dot += C(y[i]) * dy[i];

@@ -15,7 +15,8 @@ struct alignas(sizeof(T) * N) Pack {
 template <class T, int N, class C = opbook::ComputeType<T>>
 __global__ void VectorSoftmax(Rows rows, const Pack<T, N>* x, Pack<T, N>* y) {
   const int64_t packs = rows.width / N;
-  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count; row += gridDim.x * kWarps) {
+  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count;
+       row += gridDim.x * kWarps) {
     const int64_t first = row * packs + threadIdx.x, end = (row + 1) * packs;
     // It starts finite, because exp(-inf - -inf) is NaN.
     C top = sizeof(C) == 4 ? -FLT_MAX : -DBL_MAX, sum = 0;
@@ -38,9 +39,11 @@ __global__ void VectorSoftmax(Rows rows, const Pack<T, N>* x, Pack<T, N>* y) {
 // [/forward]
 
 template <class T, int N, class C = opbook::ComputeType<T>>
-__global__ void VectorGradient(Rows rows, const Pack<T, N>* y, const Pack<T, N>* dy, Pack<T, N>* dx) {
+__global__ void VectorGradient(Rows rows, const Pack<T, N>* y, const Pack<T, N>* dy,
+                               Pack<T, N>* dx) {
   const int64_t packs = rows.width / N;
-  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count; row += gridDim.x * kWarps) {
+  for (int64_t row = blockIdx.x * kWarps + threadIdx.y; row < rows.count;
+       row += gridDim.x * kWarps) {
     const int64_t first = row * packs + threadIdx.x, end = (row + 1) * packs;
     C dot = 0;
     for (int64_t i = first; i < end; i += 32) {

@@ -24,7 +24,8 @@ void Forward(const ForwardCall& call) {
   } else if (rung == 2) {
     BlockSoftmax<<<BlocksFor(rows.count, 1), kThreads, 0, stream>>>(rows, x, y);
   } else if (rung == 4 && rows.width % N == 0) {
-    VectorSoftmax<<<grid, warps, 0, stream>>>(rows, reinterpret_cast<const Pack<T, N>*>(x), reinterpret_cast<Pack<T, N>*>(y));
+    VectorSoftmax<<<grid, warps, 0, stream>>>(rows, reinterpret_cast<const Pack<T, N>*>(x),
+                                              reinterpret_cast<Pack<T, N>*>(y));
   } else {
     WarpSoftmax<<<grid, warps, 0, stream>>>(rows, x, y);
   }
@@ -46,7 +47,9 @@ void Backward(const BackwardCall& call) {
   } else if (rung == 2) {
     BlockGradient<<<BlocksFor(rows.count, 1), kThreads, 0, stream>>>(rows, y, dy, dx);
   } else if (rung == 4 && rows.width * sizeof(T) % sizeof(Wide) == 0) {
-    VectorGradient<<<grid, warps, 0, stream>>>(rows, reinterpret_cast<const Wide*>(y), reinterpret_cast<const Wide*>(dy), reinterpret_cast<Wide*>(dx));
+    VectorGradient<<<grid, warps, 0, stream>>>(rows, reinterpret_cast<const Wide*>(y),
+                                               reinterpret_cast<const Wide*>(dy),
+                                               reinterpret_cast<Wide*>(dx));
   } else {
     WarpGradient<<<grid, warps, 0, stream>>>(rows, y, dy, dx);
   }

@@ -315,8 +315,8 @@ typedef struct OpbookComputeArgs {
   int (*allocate_output)(const struct OpbookComputeArgs* self, int32_t index,
                          const OpbookShape* shape, OpbookError* error);
   /* As `scratch`, but the memory is a tensor, which can be passed to the two functions below. */
-  int (*scratch_tensor)(const struct OpbookComputeArgs* self, int32_t dtype, const OpbookShape* shape,
-                        const OpbookTensor** tensor, OpbookError* error);
+  int (*scratch_tensor)(const struct OpbookComputeArgs* self, int32_t dtype,
+                        const OpbookShape* shape, const OpbookTensor** tensor, OpbookError* error);
   /* Runs any registered op, on tensors of this call, and writes its visible outputs. */
   int (*call_op)(const struct OpbookComputeArgs* self, const char* name, const OpbookTensor* inputs,
                  int32_t num_inputs, const OpbookTensor* outputs, int32_t num_outputs,

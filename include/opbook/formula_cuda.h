@@ -102,7 +102,8 @@ struct FormulaLaunches {
     (args.inputs[0].dtype.bits == 64 ? Launch<Value<double>> : Launch<Value<float>>)(params, args);
   }
   static void Backward(const void* params, const OpbookComputeArgs& args) {
-    (args.inputs[0].dtype.bits == 64 ? Launch<Slopes<double>> : Launch<Slopes<float>>)(params, args);
+    (args.inputs[0].dtype.bits == 64 ? Launch<Slopes<double>> : Launch<Slopes<float>>)(params,
+                                                                                       args);
   }
   static void Curvature(const void* params, const OpbookComputeArgs& args) {
     Launch<Curvatures>(params, args);

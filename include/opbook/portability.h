@@ -15,9 +15,9 @@
 // Starts a lambda that runs on the CPU or the GPU, as in OPBOOK_LAMBDA(int64_t i) { ... }. It
 // captures by value. nvcc refuses one inside a generic lambda, or a private member function.
 #if defined(__CUDACC__)
-#define OPBOOK_LAMBDA ::opbook::detail::MakePortable{} * [=] __host__ __device__
+#define OPBOOK_LAMBDA ::opbook::detail::MakePortable{}* [=] __host__ __device__
 #else
-#define OPBOOK_LAMBDA ::opbook::detail::MakePortable{} * [=]
+#define OPBOOK_LAMBDA ::opbook::detail::MakePortable{}* [=]
 #endif
 
 // Put before a loop whose iterations do not depend on each other, to have it vectorised.

@@ -85,7 +85,8 @@ class CudaKernels {
   }
   template <class Attribute>
   CudaKernels set_attr(typename Attribute::Type value) const {
-    static_assert(std::is_same_v<Attribute, FCompute> || std::is_same_v<Attribute, FCreateOpState> ||
+    static_assert(std::is_same_v<Attribute, FCompute> ||
+                      std::is_same_v<Attribute, FCreateOpState> ||
                       std::is_same_v<Attribute, FStatefulCompute>,
                   "only FCompute, FStatefulCompute and FCreateOpState can differ on the GPU");
     detail::SetAttr({op_, Attribute::kName, "cuda"}, value);
@@ -99,7 +100,9 @@ class CudaKernels {
 template <class Param = detail::NoParams>
 class OpBuilder {
  public:
-  explicit OpBuilder(const char* name, const char* file = __builtin_FILE(), int line = __builtin_LINE()) : op_(detail::NewOp(name, file, line)) {}
+  explicit OpBuilder(const char* name, const char* file = __builtin_FILE(),
+                     int line = __builtin_LINE())
+      : op_(detail::NewOp(name, file, line)) {}
 
   // The first paragraph of the op's docstring.
   OpBuilder describe(const char* text) const {

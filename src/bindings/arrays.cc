@@ -62,7 +62,8 @@ bool IsDescribable(PyArrayObject* array) {
   return true;
 }
 
-int CheckedDType(PyArray_Descr* descr, int64_t ndim, const std::string& op, const char* name, int64_t dtypes) {
+int CheckedDType(PyArray_Descr* descr, int64_t ndim, const std::string& op, const char* name,
+                 int64_t dtypes) {
   const int dtype = DTypeOf(descr);
   if (dtype == OPBOOK_UNKNOWN) {
     Fail(OPBOOK_ERROR_TYPE, op, ": ", name, " must have dtype ", DTypesText(dtypes), "; got ",
@@ -181,24 +182,28 @@ void Tensors::SetArray(size_t index, PyObject* object, const std::string& op, co
                      array};
 }
 
-void Tensors::SetDeviceArray(size_t index, const std::string& op, const char* name, int64_t dtypes) {
+void Tensors::SetDeviceArray(size_t index, const std::string& op, const char* name,
+                             int64_t dtypes) {
   Holder& holder = holders_[index];
   const py::handle device = device_;
   const py::tuple shape = holder.array.attr("shape"), strides = holder.array.attr("strides");
   const py::object descr = holder.array.attr("dtype");
   const auto ndim = static_cast<int32_t>(shape.size());
-  const OpbookDataType dtype = opbook_data_type(CheckedDType(reinterpret_cast<PyArray_Descr*>(descr.ptr()), ndim, op, name, dtypes));
+  const OpbookDataType dtype = opbook_data_type(
+      CheckedDType(reinterpret_cast<PyArray_Descr*>(descr.ptr()), ndim, op, name, dtypes));
   for (int axis = 0; axis < ndim; ++axis) {
     const auto bytes = strides[axis].cast<int64_t>();
     if (bytes % (dtype.bits / 8) != 0) {
-      Fail(OPBOOK_ERROR_VALUE, op, ": ", name, " must be strided by whole elements; got a stride of ", bytes, " bytes");
+      Fail(OPBOOK_ERROR_VALUE, op, ": ", name,
+           " must be strided by whole elements; got a stride of ", bytes, " bytes");
     }
     holder.shape[axis] = shape[axis].cast<int64_t>();
     holder.strides[axis] = bytes / (dtype.bits / 8);
   }
   const auto [type, id] = device.attr("dlpack").cast<std::pair<int32_t, int32_t>>();
   void* data = reinterpret_cast<void*>(device.attr("address")(holder.array).cast<uintptr_t>());
-  tensors_[index] = {data, {type, id}, ndim, dtype, holder.shape, holder.strides, 0, holder.array.ptr()};
+  tensors_[index] = {data,         {type, id},     ndim, dtype,
+                     holder.shape, holder.strides, 0,    holder.array.ptr()};
 }
 
 }  // namespace opbook::bindings

@@ -31,7 +31,8 @@ struct Arguments {
 class Callable {
  public:
   // An instance has fixed parameters, and state. A plain op has neither.
-  Callable(const Op& op, const Node* instance) : op_(op), nodes_(op, instance), is_instance_(instance) {
+  Callable(const Op& op, const Node* instance)
+      : op_(op), nodes_(op, instance), is_instance_(instance) {
     for (int i = 0; i < kNumKeywords; ++i) slots_[kKeywords[i]] = -1 - i;
     for (size_t i = 0; i < op.params.size(); ++i) {
       slots_[py::str(op.params[i].keyword)] = i;
@@ -67,7 +68,8 @@ class Callable {
         dispatch,
         py::make_tuple(found.object, values, or_none(keywords[kOut]), or_none(keywords[kReq]),
                        train ? py::cast(*train) : py::none(), or_none(keywords[kName]),
-                       visit.key ? py::cast(*visit.key) : py::none(), visit.state, or_none(keywords[kDevice])));
+                       visit.key ? py::cast(*visit.key) : py::none(), visit.state,
+                       or_none(keywords[kDevice])));
   }
 
   py::object Parse(const py::dict& params, int num_inputs) {
@@ -298,7 +300,8 @@ PyObject* Parse(PyObject* self, PyObject* args) {
 // _rebind(definition). The old Callable is kept, because another thread may be inside it.
 PyObject* Rebind(PyObject* self, PyObject* definition) {
   return Translated([&] {
-    reinterpret_cast<Object*>(self)->callable = new Callable(py::handle(definition).cast<const Op&>(), nullptr);
+    reinterpret_cast<Object*>(self)->callable =
+        new Callable(py::handle(definition).cast<const Op&>(), nullptr);
     return py::none();
   });
 }
@@ -308,7 +311,8 @@ PyObject* Rebind(PyObject* self, PyObject* definition) {
 void BindCallable(py::module_& module) {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Object, vectorcall), READONLY, nullptr}, {}};
-  static PyMethodDef methods[] = {{"_parse", Parse, METH_VARARGS, nullptr}, {"_rebind", Rebind, METH_O, nullptr}, {}};
+  static PyMethodDef methods[] = {
+      {"_parse", Parse, METH_VARARGS, nullptr}, {"_rebind", Rebind, METH_O, nullptr}, {}};
   static PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(New)},
                                 {Py_tp_dealloc, reinterpret_cast<void*>(Dealloc)},
                                 {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},

@@ -26,7 +26,8 @@ void TellSimulator(const OpbookTensor& tensor) {
 int Allocate(const OpbookDeviceTable* table, OpbookTensor* tensor, OpbookError* error) {
   const GilHolder gil;
   return Sink::Guard(error, [&] {
-    py::object array = Ask(table, "allocate", FromShape(ShapeOf(*tensor)), FromDType(opbook_dtype(tensor->dtype)));
+    py::object array =
+        Ask(table, "allocate", FromShape(ShapeOf(*tensor)), FromDType(opbook_dtype(tensor->dtype)));
     tensor->data = reinterpret_cast<void*>(Ask(table, "address", array).cast<uintptr_t>());
     if (table->device.type == kSimulatorType) TellSimulator(*tensor);
     tensor->owner = array.release().ptr();
@@ -39,12 +40,14 @@ void Release(const OpbookDeviceTable*, const OpbookTensor* tensor) {
 }
 
 // The call path moves only whole arrays, so the owners say all that there is to say.
-int Copy(const OpbookDeviceTable* table, const OpbookTensor* source, const OpbookTensor* target, OpbookError* error) {
+int Copy(const OpbookDeviceTable* table, const OpbookTensor* source, const OpbookTensor* target,
+         OpbookError* error) {
   const GilHolder gil;
   return Sink::Guard(error, [&] { Ask(table, "copy", ArrayOf(source), ArrayOf(target)); });
 }
 
-int Add(const OpbookDeviceTable* table, const OpbookTensor* source, const OpbookTensor* target, OpbookError* error) {
+int Add(const OpbookDeviceTable* table, const OpbookTensor* source, const OpbookTensor* target,
+        OpbookError* error) {
   const GilHolder gil;
   return Sink::Guard(error, [&] { Ask(table, "add", ArrayOf(source), ArrayOf(target)); });
 }
@@ -61,7 +64,17 @@ OpbookDeviceTable TableFor(py::handle device, const Node& node) {
   void* stream = reinterpret_cast<void*>(device.attr("stream")().cast<uintptr_t>());
   // At 16 bytes a kernel may load any array as float4.
   const int64_t alignment = node.op().Kernel("cuda").is_front_end ? 0 : 16;
-  return {sizeof(OpbookDeviceTable), "cuda", {type, id}, stream, alignment, device.ptr(), Allocate, Release, Copy, Add, Zero};
+  return {sizeof(OpbookDeviceTable),
+          "cuda",
+          {type, id},
+          stream,
+          alignment,
+          device.ptr(),
+          Allocate,
+          Release,
+          Copy,
+          Add,
+          Zero};
 }
 
 PyObject*& CurrentDevice() {

@@ -14,8 +14,8 @@ constexpr int64_t kBriefFormula = 2048;
 bool KeepsGil(const Node& node, const Call& call, const Attribute& kernel) {
   // A Python kernel needs the GIL at once, but must not hold it while it waits for shared state.
   if (kernel.is_front_end) return !call.visit.state;
-  return call.device.device.type == OPBOOK_DEVICE_CPU && node.op().is_formula && !call.visit.state && !IsAbsent(call.inputs[0]) &&
-         Count(call.inputs[0]) < kBriefFormula;
+  return call.device.device.type == OPBOOK_DEVICE_CPU && node.op().is_formula &&
+         !call.visit.state && !IsAbsent(call.inputs[0]) && Count(call.inputs[0]) < kBriefFormula;
 }
 
 void Run(Invocation& invocation, bool keep_gil) {
@@ -51,8 +51,12 @@ void Invoke(const Node& node, PyObject* const* inputs, const Tensors* outs, cons
   }
   // A device's scratch memory is not kept: its own pool knows when a stream is done with it.
   OpbookDeviceTable table;
-  const Call call{device ? table = TableFor(device, node) : NumpyDevice(), tensors.data(),
-                  outs ? outs->data() : nullptr, req, visit, device ? nullptr : workspace};
+  const Call call{device ? table = TableFor(device, node) : NumpyDevice(),
+                  tensors.data(),
+                  outs ? outs->data() : nullptr,
+                  req,
+                  visit,
+                  device ? nullptr : workspace};
   const bool keep_gil = KeepsGil(node, call, node.op().Kernel(call.device.name));
   Invocation invocation(node, call);
   std::optional<DeviceScope> scope;
@@ -116,7 +120,8 @@ PyObject* const* Items(const Node& node, const py::list& items, int count) {
 
 // A call from a graph: every output is addressed, and req is a list of codes.
 py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional<py::list>& outs,
-                   const std::optional<py::list>& req, Visit& visit, Workspace* workspace, py::handle device) {
+                   const std::optional<py::list>& req, Visit& visit, Workspace* workspace,
+                   py::handle device) {
   const int count = node.num_outputs();
   Tensors targets(count, OrNull(device));
   SmallArray<int32_t> codes(count);
@@ -127,8 +132,8 @@ py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional
         req ? py::handle(Items(node, *req, count)[i]).cast<int32_t>() : int{OPBOOK_REQ_WRITE};
   }
   py::list results(count);
-  Invoke(node, Items(node, inputs, node.num_inputs()), &targets, codes.data(), visit, workspace, OrNull(device),
-         count, [&](int i, py::object array) { results[i] = std::move(array); });
+  Invoke(node, Items(node, inputs, node.num_inputs()), &targets, codes.data(), visit, workspace,
+         OrNull(device), count, [&](int i, py::object array) { results[i] = std::move(array); });
   return results;
 }
 
@@ -170,14 +175,16 @@ void BindInvoke(py::module_& module) {
       }))
       .def_readonly("train", &Visit::train)
       .def_readonly("key", &Visit::key);
-  py::class_<Workspace>(module, "Workspace")
-.def(py::init());
+  py::class_<Workspace>(module, "Workspace").def(py::init());
 
-  module.def("invoke", &InvokeAll, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("device") = py::none());
-  module.def("current_device", [] { return py::handle(CurrentDevice() ? CurrentDevice() : Py_None); });
+  module.def("invoke", &InvokeAll, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
+             py::arg("device") = py::none());
+  module.def("current_device",
+             [] { return py::handle(CurrentDevice() ? CurrentDevice() : Py_None); });
   module.def("call", [](const Node& node, const py::list& inputs, py::handle out, py::handle req,
                         Visit& visit, py::handle device) {
-    return CallNode(node, Items(node, inputs, node.num_inputs()), out.ptr(), OrNull(req), visit, OrNull(device));
+    return CallNode(node, Items(node, inputs, node.num_inputs()), out.ptr(), OrNull(req), visit,
+                    OrNull(device));
   });
   module.def("default_train", [] { return DefaultTrain(); });
   module.def("set_default_train", [](bool train) { return std::exchange(DefaultTrain(), train); });

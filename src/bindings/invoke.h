@@ -6,8 +6,8 @@
 
 namespace opbook::bindings {
 
-// A user's call: `out` and `req` are as they were passed, or null, and so is the result. `device` is
-// null for NumPy's arrays.
+// A user's call: `out` and `req` are as they were passed, or null, and so is the result. `device`
+// is null for NumPy's arrays.
 py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, PyObject* req,
                     Visit& visit, PyObject* device);
 

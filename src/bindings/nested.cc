@@ -10,13 +10,15 @@ PyObject *op_caller = nullptr, *function_caller = nullptr;
 py::handle ArrayOf(const OpbookTensor& tensor, const char* callee) {
   if (IsAbsent(tensor)) return Py_None;
   if (!tensor.owner) {
-    Fail(OPBOOK_ERROR_VALUE, callee, ": a kernel may pass on only an array of its call, or a temporary one; got other memory");
+    Fail(OPBOOK_ERROR_VALUE, callee,
+         ": a kernel may pass on only an array of its call, or a temporary one; got other memory");
   }
   return static_cast<PyObject*>(tensor.owner);
 }
 
 void CallOp(const char* name, const std::vector<OpbookTensor>& inputs,
-            const std::vector<OpbookTensor>& outputs, const NamedValues& params, const Visit& visit) {
+            const std::vector<OpbookTensor>& outputs, const NamedValues& params,
+            const Visit& visit) {
   const GilHolder gil;
   py::list given, outs;
   py::dict values;
@@ -36,7 +38,8 @@ Value CallFunction(const char* name, const OpbookArgument* arguments, int count)
   const py::object result = CallPython(function_caller, py::make_tuple(name, given));
   Value value;
   if (!ToValue(result, &value)) {
-    Fail(OPBOOK_ERROR_TYPE, "the function '", name, "' must return None, a number, a string or a sequence of numbers; got ", Shown(result));
+    Fail(OPBOOK_ERROR_TYPE, "the function '", name,
+         "' must return None, a number, a string or a sequence of numbers; got ", Shown(result));
   }
   return value;
 }

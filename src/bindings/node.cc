@@ -9,7 +9,8 @@ namespace opbook::bindings {
 namespace {
 
 template <class Item>
-std::vector<Item> Read(const Node& node, py::handle given, Item (*convert)(py::handle, const std::string&)) {
+std::vector<Item> Read(const Node& node, py::handle given,
+                       Item (*convert)(py::handle, const std::string&)) {
   std::vector<Item> items;
   if (given.is_none()) return items;
   if (static_cast<int>(py::len(given)) != node.num_inputs() + node.num_outputs()) {
@@ -104,7 +105,10 @@ void BindNode(py::module_& module) {
       .def("gradient", &Gradient)
       .def_property_readonly("wraps_backward",
                              [](const Node& node) { return node.forward() != nullptr; })
-      .def("forward", [](const Node& node) { return node.forward() ? FromNode(node.forward()->shared_from_this()) : py::none(); })
+      .def("forward",
+           [](const Node& node) {
+             return node.forward() ? FromNode(node.forward()->shared_from_this()) : py::none();
+           })
       .def("backward", [](const Node& node) {
         return node.op().backward ? FromNode(node.Backward()) : py::none();
       });

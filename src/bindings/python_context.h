@@ -9,7 +9,9 @@ namespace opbook::bindings {
 class PythonContext {
  public:
   explicit PythonContext(const OpbookComputeArgs* args)
-      : num_visible_outputs(args->node->num_visible_outputs), invocation_(&Invocation::Of(args)), op_(args->node->op) {}
+      : num_visible_outputs(args->node->num_visible_outputs),
+        invocation_(&Invocation::Of(args)),
+        op_(args->node->op) {}
   void Close() { invocation_ = nullptr; }
 
   // Fills a compact float32 array as a C++ kernel's RandomStream would.

@@ -98,7 +98,9 @@ py::list ListOf(const Item* items, int count, From from) {
 template <class Item, class From, class To>
 void Infer(py::handle function, const OpbookNode& node, Item* inputs, Item* outputs, From from,
            To to, const char* noun, const py::object& others) {
-  const py::list found = CallPython(function, py::make_tuple(Borrowed(node.parsed), ListOf(inputs, node.num_inputs, from), ListOf(outputs, node.num_outputs, from), others));
+  const py::list found = CallPython(
+      function, py::make_tuple(Borrowed(node.parsed), ListOf(inputs, node.num_inputs, from),
+                               ListOf(outputs, node.num_outputs, from), others));
   const auto convert = [&](int index, const char* name) {
     return to(py::object(found[index]), Str(node.op, ": the ", noun, " inferred for ", name));
   };
@@ -110,13 +112,15 @@ void Infer(py::handle function, const OpbookNode& node, Item* inputs, Item* outp
 void InferShape(py::handle function, OpbookInferArgs& args, OpbookError*) {
   const OpbookNode& node = *args.node;
   Infer(function, node, args.input_shapes, args.output_shapes, FromShape, ToShape, "shape",
-        ListOf(args.input_dtypes, node.num_inputs, FromDType) + ListOf(args.output_dtypes, node.num_outputs, FromDType));
+        ListOf(args.input_dtypes, node.num_inputs, FromDType) +
+            ListOf(args.output_dtypes, node.num_outputs, FromDType));
 }
 
 void InferType(py::handle function, OpbookInferArgs& args, OpbookError*) {
   const OpbookNode& node = *args.node;
   Infer(function, node, args.input_dtypes, args.output_dtypes, FromDType, ToDType, "dtype",
-        ListOf(args.input_shapes, node.num_inputs, FromShape) + ListOf(args.output_shapes, node.num_outputs, FromShape));
+        ListOf(args.input_shapes, node.num_inputs, FromShape) +
+            ListOf(args.output_shapes, node.num_outputs, FromShape));
 }
 
 // function(parsed, input names, is each value present) -> (steps, the gradients of the inputs). The
@@ -126,13 +130,19 @@ void Gradient(py::handle function, OpbookGradientArgs& args, OpbookError*) {
   std::vector<OpbookEntry> values(args.inputs, args.inputs + node.num_inputs);
   values.insert(values.end(), args.outputs, args.outputs + node.num_outputs);
   values.insert(values.end(), args.output_grads, args.output_grads + node.num_outputs);
-  const py::tuple plan = CallPython(function, py::make_tuple(Borrowed(node.parsed), std::vector<std::string>(node.input_names, node.input_names + node.num_inputs), std::vector<bool>(values.begin(), values.end())));
+  const py::tuple plan = CallPython(
+      function,
+      py::make_tuple(Borrowed(node.parsed),
+                     std::vector<std::string>(node.input_names, node.input_names + node.num_inputs),
+                     std::vector<bool>(values.begin(), values.end())));
   const auto entries = [&](py::handle numbers) {
     std::vector<OpbookEntry> found;
-    for (const int number : numbers.cast<std::vector<int>>()) found.push_back(number < 0 ? 0 : values.at(number));
+    for (const int number : numbers.cast<std::vector<int>>())
+      found.push_back(number < 0 ? 0 : values.at(number));
     return found;
   };
-  for (const auto& [made, inputs] : plan[0].cast<std::vector<std::pair<std::shared_ptr<Node>, py::object>>>()) {
+  for (const auto& [made, inputs] :
+       plan[0].cast<std::vector<std::pair<std::shared_ptr<Node>, py::object>>>()) {
     const std::vector<OpbookEntry> outputs = AddGradientStep(args, made, entries(inputs));
     values.insert(values.end(), outputs.begin(), outputs.end());
   }
@@ -189,7 +199,8 @@ Param ReadParam(const std::string& op, py::handle declared) {
   return param;
 }
 
-std::unique_ptr<Op> MakeOp(const std::string& name, const std::string& doc, const py::list& params, const py::dict& attributes) {
+std::unique_ptr<Op> MakeOp(const std::string& name, const std::string& doc, const py::list& params,
+                           const py::dict& attributes) {
   auto op = std::make_unique<Op>();
   op->name = name;
   op->doc = doc;
@@ -219,14 +230,22 @@ void BindPythonOp(py::module_& module) {
       .def("fill_random", &PythonContext::FillRandom)
       .def("scratch", &PythonContext::Scratch)
       .def("allocate_output", &PythonContext::AllocateOutput);
-  module.def("define_op", [](const std::string& library, const std::string& name, const std::string& doc, const py::list& params, const py::dict& attributes) -> const Op& {
-    return DefineOp(library, MakeOp(name, doc, params, attributes));
-  }, py::return_value_policy::reference);
-  module.def("define_fragment", [](const std::string& library, const std::string& name, const std::string& doc, const py::list& params, const py::dict& attributes) -> const Op& {
-    std::unique_ptr<Op> op = MakeOp(name, doc, params, attributes);
-    op->is_fragment = true;
-    return KeepUnlisted(library, std::move(op));
-  }, py::return_value_policy::reference);
+  module.def(
+      "define_op",
+      [](const std::string& library, const std::string& name, const std::string& doc,
+         const py::list& params, const py::dict& attributes) -> const Op& {
+        return DefineOp(library, MakeOp(name, doc, params, attributes));
+      },
+      py::return_value_policy::reference);
+  module.def(
+      "define_fragment",
+      [](const std::string& library, const std::string& name, const std::string& doc,
+         const py::list& params, const py::dict& attributes) -> const Op& {
+        std::unique_ptr<Op> op = MakeOp(name, doc, params, attributes);
+        op->is_fragment = true;
+        return KeepUnlisted(library, std::move(op));
+      },
+      py::return_value_policy::reference);
   module.def("parsed_object", [](const Node& node) {
     return Borrowed(FrontEndParsed((node.forward() ? *node.forward() : node).op(), *node.abi()));
   });

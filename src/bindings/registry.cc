@@ -36,9 +36,11 @@ void BindRegistry(py::module_& module) {
       .def_readonly("params", &Op::params, kBorrow)
       .def_readonly("takes_list", &Op::takes_list)
       .def_readonly("has_python_kernel", &Op::has_front_end_kernel)
-      .def_property_readonly("has_python_gradient", [](const Op& op) {
- const Attribute* gradient = op.Find("FGradient");
- return gradient && gradient->is_front_end; })
+      .def_property_readonly("has_python_gradient",
+                             [](const Op& op) {
+                               const Attribute* gradient = op.Find("FGradient");
+                               return gradient && gradient->is_front_end;
+                             })
       .def_property_readonly("has_state", [](const Op& op) { return op.create_state != nullptr; })
       .def_property_readonly("attributes", [](const Op& op) {
         py::list items;
@@ -57,14 +59,22 @@ void BindRegistry(py::module_& module) {
   module.def("find_op", &FindOp, kBorrow);
   module.def("all_ops", &AllOps, kBorrow);
   module.def("remove_op", &RemoveOp);
-  // With `module` the op is defined there; with `old` it takes that one's place; else it is unlisted.
-  module.def("compose", [](const Op& base, const std::vector<std::tuple<const Op*, std::string, std::string, std::string>>& given, std::optional<std::string> module_name, const Op* old) -> const Op& {
-    std::vector<Part> parts;
-    for (const auto& [home, attribute, from, to] : given) parts.push_back({home, attribute, from, to});
-    std::unique_ptr<Op> op = Compose(base, parts);
-    if (old) return ReplaceOp(*old, std::move(op));
-    return module_name ? DefineOp(*module_name, std::move(op)) : KeepUnlisted(base.library->name, std::move(op));
-  }, kBorrow);
+  // With `module` the op is defined there; with `old` it takes that one's place; else it is
+  // unlisted.
+  module.def(
+      "compose",
+      [](const Op& base,
+         const std::vector<std::tuple<const Op*, std::string, std::string, std::string>>& given,
+         std::optional<std::string> module_name, const Op* old) -> const Op& {
+        std::vector<Part> parts;
+        for (const auto& [home, attribute, from, to] : given)
+          parts.push_back({home, attribute, from, to});
+        std::unique_ptr<Op> op = Compose(base, parts);
+        if (old) return ReplaceOp(*old, std::move(op));
+        return module_name ? DefineOp(*module_name, std::move(op))
+                           : KeepUnlisted(base.library->name, std::move(op));
+      },
+      kBorrow);
   module.def("keyword_for", &KeywordFor);
   module.def("cpu_isa", &CpuIsa);
   module.def("best_build_of", [](const std::string& path) { return py::bytes(BestBuildOf(path)); });

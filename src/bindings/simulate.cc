@@ -19,7 +19,8 @@ std::vector<sim::Region> RegionsOf(const Node& node, const OpbookComputeArgs& ar
                     argument.name, is_writable});
   };
   const Signature& signature = node.signature();
-  for (int i = 0; i < args.num_inputs; ++i) add(args.inputs[i], signature.inputs[i], signature.inputs[i].aux);
+  for (int i = 0; i < args.num_inputs; ++i)
+    add(args.inputs[i], signature.inputs[i], signature.inputs[i].aux);
   for (int i = 0; i < args.num_outputs; ++i) add(args.outputs[i], signature.outputs[i], true);
   return regions;
 }
@@ -54,10 +55,12 @@ py::list LaunchesOf(const Outcome& outcome) {
   for (const sim::LaunchReport& launch : outcome.launches) {
     py::list sites;
     for (const sim::Site& site : launch.sites) {
-      sites.append(py::make_tuple(outcome.Offset(site.pc), site.array, int(site.kind), site.is_shared,
-                                  site.bytes, site.requests, site.cost, site.least, site.sample));
+      sites.append(py::make_tuple(outcome.Offset(site.pc), site.array, int(site.kind),
+                                  site.is_shared, site.bytes, site.requests, site.cost, site.least,
+                                  site.sample));
     }
-    launches.append(py::make_tuple(launch.kernel, sizes(launch.grid), sizes(launch.block), launch.shared_bytes, sites));
+    launches.append(py::make_tuple(launch.kernel, sizes(launch.grid), sizes(launch.block),
+                                   launch.shared_bytes, sites));
   }
   return launches;
 }
@@ -87,14 +90,17 @@ void RunSimulated(py::handle device, const Node& node, Invocation& invocation) {
       failure = std::current_exception();
     }
     interruption = call.failure;
-    outcome = {call.image(), std::move(call.finding), std::move(call.launches), call.synchronizations};
+    outcome = {call.image(), std::move(call.finding), std::move(call.launches),
+               call.synchronizations};
   } catch (...) {
     interruption = std::current_exception();
   }
   RetakeGil(saved);
   if (interruption) std::rethrow_exception(interruption);
   if (outcome.finding || counts) {
-    CallPython(device.attr("report"), py::make_tuple(node.name(), py::bytes(outcome.image.path), FindingOf(outcome), LaunchesOf(outcome), outcome.synchronizations));
+    CallPython(device.attr("report"),
+               py::make_tuple(node.name(), py::bytes(outcome.image.path), FindingOf(outcome),
+                              LaunchesOf(outcome), outcome.synchronizations));
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -40,7 +40,8 @@ std::unordered_set<Watch*>& Armed() {
 
 class Watch {
  public:
-  Watch(const py::list& arrays, py::handle device) : arrays_(arrays), tensors_(arrays.size(), OrNull(device)) {
+  Watch(const py::list& arrays, py::handle device)
+      : arrays_(arrays), tensors_(arrays.size(), OrNull(device)) {
     for (size_t i = 0; i < tensors_.size(); ++i) prints_.push_back(Describe(i));
     Armed().insert(this);
   }
@@ -84,7 +85,9 @@ void NoteWrite(const OpbookTensor& target) {
 }
 
 void BindWatch(py::module_& module) {
-  py::class_<Watch>(module, "Watch").def(py::init<py::list, py::handle>()).def("changed", &Watch::Changed);
+  py::class_<Watch>(module, "Watch")
+      .def(py::init<py::list, py::handle>())
+      .def("changed", &Watch::Changed);
 }
 
 }  // namespace opbook::bindings

@@ -30,9 +30,13 @@ def _ops_in(folder: Path) -> Iterator[opbook.Op]:
         yield from (library[name] for name in library)
     for file in sorted(folder.glob("*.py")):
         if re.search(r"CustomOpProp|register_op\(", file.read_text(errors="replace")):
+            if re.search(r"(?m)^\s*(import|from) mxnet\b", file.read_text(errors="replace")):
+                importlib.import_module("opbook.mx").install()
             importlib.import_module(file.stem)
             defined = (op for op in _core.all_ops() if not op.library.is_native)
-            yield from (op_for(op) for op in defined if op.library.name == file.stem and op.name[0] != "_")
+            yield from (
+                op_for(op) for op in defined if op.library.name == file.stem and op.name[0] != "_"
+            )
 
 
 def _read_examples(folder: Path, ops: Sequence[opbook.Op]) -> dict[str, list[dict[str, Any]]]:

@@ -89,7 +89,8 @@ class Form:
             if recorded is None:
                 recorded = self.core.gradient(has_input, has_grad)
                 self.facts.recorded[key[:2]] = recorded
-            recipe = self.facts.recipes[key] = _prune(*recorded, wanted)
+            steps, grads, num_values = recorded
+            recipe = self.facts.recipes[key] = _prune(steps, grads, num_values, wanted)
         return recipe
 
     def usual_recipe(self, has_input: Sequence[bool], wanted: Sequence[bool]) -> Recipe:

@@ -123,7 +123,8 @@ def get_op(name: str) -> Op:
     """Return any registered op. Say ``"library::name"`` if two libraries share the name.
 
     A built-in op gives way to any other of its name. If no loaded library has the op, the installed
-    packages that offer ops are imported. Raises :class:`KeyError` if there is no such op, or more than one.
+    packages that offer ops are imported. Raises :class:`KeyError` if there is no such op, or more
+    than one.
     """
     if not isinstance(name, str):
         raise TypeError(f"get_op: name must be a string; got {type(name).__name__}")

@@ -104,20 +104,23 @@ class Instance(_core.Callable):
 
 
 _OPS: dict[_core.Definition, Op] = {}
+#: The definitions whose objects are to be of a subclass.
+CLASSES: dict[_core.Definition, type[Op]] = {}
 
 
 def op_for(definition: _core.Definition) -> Op:
     """The one op object of a definition."""
-    return _OPS.get(definition) or _OPS.setdefault(definition, Op(definition))
+    op = _OPS.get(definition)
+    return op or _OPS.setdefault(definition, CLASSES.get(definition, Op)(definition))
 
 
-def adopt(op: Op) -> None:
-    """Make an object of a subclass the one op object of its definition."""
-    _OPS[op._definition] = op
+def current(definition: _core.Definition) -> _core.Definition:
+    """With whatever attributes have been added to it since."""
+    return _OPS[definition]._definition if definition in _OPS else definition
 
 
 def redefine(op: Op, definition: _core.Definition) -> None:
     """The op object stays the same, for whoever holds it."""
     op._rebind(definition)
     Op.__init__(op, definition)
-    adopt(op)
+    _OPS[definition] = op

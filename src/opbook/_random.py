@@ -1,8 +1,30 @@
 """The seed of random ops."""
 
 import operator
+from typing import Any
+
+import numpy as np
 
 from opbook import _core
+
+
+class HostGenerator:
+    """A NumPy generator for code that has no key, which :func:`seed` and the checker restart."""
+
+    def __init__(self) -> None:
+        self.restart(None)
+
+    def restart(self, value: int | None) -> None:
+        self._seed = value
+        self._generator: Any = None
+
+    def get(self) -> Any:
+        if self._generator is None:
+            self._generator = np.random.default_rng(self._seed)
+        return self._generator
+
+
+host_generator = HostGenerator()
 
 
 def seed(value: int) -> None:
@@ -14,3 +36,4 @@ def seed(value: int) -> None:
     if not 0 <= number < 2**64:
         raise ValueError(f"seed: value must be from 0 to 2**64 - 1; got {number}")
     _core.seed(number)
+    host_generator.restart(number)

@@ -11,7 +11,7 @@ from opbook._attrs import describe_array
 ANY, BOOL, INT32, INT64, FLOAT32, FLOAT64, STRING, ENUM, SHAPE = range(9)
 OPTIONAL, HAS_DEFAULT, TUPLE = 1, 2, 4
 
-_CALL_KEYWORDS = {
+CALL_KEYWORDS = {
     "out": None,
     "req": "write",
     "train": None,
@@ -65,7 +65,7 @@ def _input_parameters(arrays: _core.Signature | None) -> list[Parameter]:
 
 
 def make_signature(arrays: _core.Signature | None, params: list[Parameter]) -> inspect.Signature:
-    keywords = [Parameter(k, Parameter.KEYWORD_ONLY, default=v) for k, v in _CALL_KEYWORDS.items()]
+    keywords = [Parameter(k, Parameter.KEYWORD_ONLY, default=v) for k, v in CALL_KEYWORDS.items()]
     return inspect.Signature([*_input_parameters(arrays), *params, *keywords])
 
 

@@ -11,10 +11,14 @@ void Apply(const ForwardCall& call, char sign) {
   const TShape shape = call.outputs[0].shape();
   const Offsets in_a = Offsets::Broadcasting(call.inputs[0].shape(), shape);
   const Offsets in_b = Offsets::Broadcasting(call.inputs[1].shape(), shape);
-  call.ctx.ForEach(shape.Size(), OPBOOK_LAMBDA(int64_t i) {
-    const Number<T> x = a[in_a(i)], y = b[in_b(i)];
-    out[i] = static_cast<T>(sign == '+' ? x + y : sign == '-' ? x - y : sign == '*' ? x * y : x / y);
-  });
+  call.ctx.ForEach(
+      shape.Size(), OPBOOK_LAMBDA(int64_t i) {
+        const Number<T> x = a[in_a(i)], y = b[in_b(i)];
+        out[i] = static_cast<T>(sign == '+'   ? x + y
+                                : sign == '-' ? x - y
+                                : sign == '*' ? x * y
+                                              : x / y);
+      });
 }
 
 template <char kSign>

@@ -8,14 +8,16 @@ namespace {
 void Copy(const ForwardCall& call) {
   const TBlob &input = call.inputs[0], &output = call.outputs[0];
   if (output.Size() == 0 || input.bytes() == output.bytes()) return;
-  OPBOOK_CUDA_CHECK(cudaMemcpyAsync(output.bytes(), input.bytes(), output.Size() * output.itemsize(),
-                                    cudaMemcpyDeviceToDevice, call.ctx.stream()));
+  OPBOOK_CUDA_CHECK(cudaMemcpyAsync(output.bytes(), input.bytes(),
+                                    output.Size() * output.itemsize(), cudaMemcpyDeviceToDevice,
+                                    call.ctx.stream()));
 }
 
 void Zeros(const ForwardCall& call) {
   const TBlob& output = call.outputs[0];
   if (output.Size() == 0) return;
-  OPBOOK_CUDA_CHECK(cudaMemsetAsync(output.bytes(), 0, output.Size() * output.itemsize(), call.ctx.stream()));
+  OPBOOK_CUDA_CHECK(
+      cudaMemsetAsync(output.bytes(), 0, output.Size() * output.itemsize(), call.ctx.stream()));
 }
 
 template <class T>
@@ -24,7 +26,9 @@ void OnesOf(const ForwardCall& call) {
   call.ctx.ForEach(call.outputs[0].Size(), OPBOOK_LAMBDA(int64_t i) { out[i] = T(1); });
 }
 
-void Ones(const ForwardCall& call) { OPBOOK_TYPE_SWITCH(call.outputs[0].dtype(), T, OnesOf<T>(call)); }
+void Ones(const ForwardCall& call) {
+  OPBOOK_TYPE_SWITCH(call.outputs[0].dtype(), T, OnesOf<T>(call));
+}
 
 template <class Word>
 void Gather(const ForwardCall& call, const Offsets& from) {
@@ -41,7 +45,10 @@ void Transpose(const ForwardCall& call) {
     from.AddOuter(shape[*axis], TShape(shape.begin() + *axis + 1, shape.end()).Size());
   }
   const int bytes = call.inputs[0].itemsize();
-  (bytes == 1 ? Gather<uint8_t> : bytes == 2 ? Gather<uint16_t> : bytes == 4 ? Gather<uint32_t> : Gather<uint64_t>)(call, from);
+  (bytes == 1   ? Gather<uint8_t>
+   : bytes == 2 ? Gather<uint16_t>
+   : bytes == 4 ? Gather<uint32_t>
+                : Gather<uint64_t>)(call, from);
 }
 
 OPBOOK_EXTEND_OP(identity).set_forward(Copy);

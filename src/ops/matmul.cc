@@ -65,7 +65,8 @@ void Multiply(const OpContext& ctx, const Factors& factors, const TBlob& output)
 
 template <Unknown kUnknownArray>
 void Product(const ForwardCall& call) {
-  OPBOOK_FLOAT_SWITCH(call.outputs[0].dtype(), T, Multiply<T>(call.ctx, FactorsOf(call, kUnknownArray), call.outputs[0]));
+  OPBOOK_FLOAT_SWITCH(call.outputs[0].dtype(), T,
+                      Multiply<T>(call.ctx, FactorsOf(call, kUnknownArray), call.outputs[0]));
 }
 
 OPBOOK_REGISTER_OP(matmul)

@@ -18,7 +18,8 @@ __global__ void Multiply(Factors f, int64_t tiles, int64_t tiles_across, T* out)
   __shared__ ComputeType<T> x[kTile][kTile], y[kTile][kTile];
   const int down = threadIdx.y, across = threadIdx.x;
   for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    const int64_t row = tile / tiles_across * kTile + down, column = tile % tiles_across * kTile + across;
+    const int64_t row = tile / tiles_across * kTile + down,
+                  column = tile % tiles_across * kTile + across;
     double total = 0;  // of short sums, so that the error does not grow with the depth
     for (int64_t start = 0; start < f.depth; start += kTile) {
       x[down][across] = At<T>(f.x, row, f.rows, start + across, f.depth);
@@ -29,16 +30,19 @@ __global__ void Multiply(Factors f, int64_t tiles, int64_t tiles_across, T* out)
       total += sum;
       __syncthreads();
     }
-    if (row < f.rows && column < f.columns) out[row * f.columns + column] = static_cast<ComputeType<T>>(total);
+    if (row < f.rows && column < f.columns)
+      out[row * f.columns + column] = static_cast<ComputeType<T>>(total);
   }
 }
 
 template <Unknown kUnknownArray>
 void Product(const ForwardCall& call) {
   const Factors f = FactorsOf(call, kUnknownArray);
-  const int64_t across = (f.columns + kTile - 1) / kTile, tiles = (f.rows + kTile - 1) / kTile * across;
+  const int64_t across = (f.columns + kTile - 1) / kTile,
+                tiles = (f.rows + kTile - 1) / kTile * across;
   OPBOOK_FLOAT_SWITCH(call.outputs[0].dtype(), T, {
-    Multiply<<<BlocksFor(tiles, 1), dim3(kTile, kTile), 0, call.ctx.stream()>>>(f, tiles, across, call.outputs[0].dptr<T>());
+    Multiply<<<BlocksFor(tiles, 1), dim3(kTile, kTile), 0, call.ctx.stream()>>>(
+        f, tiles, across, call.outputs[0].dptr<T>());
   });
 }
 

@@ -12,11 +12,12 @@ constexpr int64_t kFanIn = 64;
 template <class Total, class Term>
 Total* PartialSums(const OpContext& ctx, int64_t count, int64_t length, int64_t lanes, Term term) {
   Total* sums = ctx.TempSpace<Total>(count * lanes);
-  ctx.ForEach(count * lanes, OPBOOK_LAMBDA(int64_t i) {
-    Total sum = 0;
-    for (int64_t k = i % lanes; k < length; k += lanes) sum += term(i / lanes, k);
-    sums[i] = sum;
-  });
+  ctx.ForEach(
+      count * lanes, OPBOOK_LAMBDA(int64_t i) {
+        Total sum = 0;
+        for (int64_t k = i % lanes; k < length; k += lanes) sum += term(i / lanes, k);
+        sums[i] = sum;
+      });
   return sums;
 }
 
@@ -33,7 +34,9 @@ template <class Total>
 struct PartialTerm {
   const Total* sums;
   int64_t length;
-  OPBOOK_INLINE Total operator()(int64_t output, int64_t k) const { return sums[output * length + k]; }
+  OPBOOK_INLINE Total operator()(int64_t output, int64_t k) const {
+    return sums[output * length + k];
+  }
 };
 
 int64_t LanesFor(int64_t length) { return std::max<int64_t>((length + kFanIn - 1) / kFanIn, 1); }
@@ -56,10 +59,12 @@ void Sum(const ForwardCall& call, const TShape& part, bool average) {
   int64_t lanes = LanesFor(length);
   const Total* sums = PartialSums<Total>(call.ctx, count, length, lanes, term);
   for (; lanes > 1; lanes = LanesFor(lanes)) {
-    sums = PartialSums<Total>(call.ctx, count, lanes, LanesFor(lanes), PartialTerm<Total>{sums, lanes});
+    sums = PartialSums<Total>(call.ctx, count, lanes, LanesFor(lanes),
+                              PartialTerm<Total>{sums, lanes});
   }
   const double divisor = Multiplicity(input, output);
-  call.ctx.ForEach(count, OPBOOK_LAMBDA(int64_t i) { out[i] = average ? T(sums[i] / divisor) : T(sums[i]); });
+  call.ctx.ForEach(
+      count, OPBOOK_LAMBDA(int64_t i) { out[i] = average ? T(sums[i] / divisor) : T(sums[i]); });
 }
 
 template <class T>
@@ -69,10 +74,11 @@ void Spread(const ForwardCall& call, const TShape& part, bool average) {
   T* out = output.dptr<T>();
   const double divisor = average ? Multiplicity(output, input) : 1;
   const Offsets from = Offsets::Broadcasting(part, output.shape());
-  call.ctx.ForEach(output.Size(), OPBOOK_LAMBDA(int64_t i) {
-    const T value = in[from(i)];
-    out[i] = average ? T(value / divisor) : value;
-  });
+  call.ctx.ForEach(
+      output.Size(), OPBOOK_LAMBDA(int64_t i) {
+        const T value = in[from(i)];
+        out[i] = average ? T(value / divisor) : value;
+      });
 }
 
 template <bool kAverage>

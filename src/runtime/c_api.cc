@@ -114,11 +114,13 @@ const OpbookNode* opbook_handle_node(const OpbookHandle* handle) {
 }
 
 int opbook_infer_shapes(const OpbookHandle* handle, OpbookShape* inputs, OpbookShape* outputs) {
-  return Infer(handle, inputs, outputs, [](const Node& node, auto& shapes) { InferShapes(node, shapes); });
+  return Infer(handle, inputs, outputs,
+               [](const Node& node, auto& shapes) { InferShapes(node, shapes); });
 }
 
 int opbook_infer_dtypes(const OpbookHandle* handle, int32_t* inputs, int32_t* outputs) {
-  return Infer(handle, inputs, outputs, [](const Node& node, auto& dtypes) { InferTypes(node, dtypes); });
+  return Infer(handle, inputs, outputs,
+               [](const Node& node, auto& dtypes) { InferTypes(node, dtypes); });
 }
 
 int opbook_state_create(const OpbookHandle* handle, OpbookState** state) {

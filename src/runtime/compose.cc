@@ -67,7 +67,8 @@ void CheckFits(const Node& donor, const OpbookComputeArgs& args, bool is_backwar
   const OpbookNode& node = *args.node;
   const Signature& signature = donor.signature();
   const auto refuse = [&](const std::string& why) {
-    Fail(OPBOOK_ERROR_TYPE, node.op, ": its kernel comes from ", donor.op().FullName(), ", which ", why);
+    Fail(OPBOOK_ERROR_TYPE, node.op, ": its kernel comes from ", donor.op().FullName(), ", which ",
+         why);
   };
   if (donor.num_inputs() != node.num_inputs || donor.num_outputs() != node.num_outputs ||
       signature.num_visible != node.num_visible_outputs) {
@@ -82,19 +83,22 @@ void CheckFits(const Node& donor, const OpbookComputeArgs& args, bool is_backwar
     const Layout::Output& expected = layout->outputs[i];
     OpbookShape shape = ShapeOf(outputs[i]);
     const bool is_sized = is_backward || IsKnown(shape) == expected.known;
-    if (!is_sized || !Merge(shape, expected.shape) || opbook_dtype(outputs[i].dtype) != expected.dtype) {
+    if (!is_sized || !Merge(shape, expected.shape) ||
+        opbook_dtype(outputs[i].dtype) != expected.dtype) {
       refuse(Str("infers ", opbook_dtype_name(expected.dtype), " ", Text(expected.shape), " for ",
                  node.output_names[i], "; got ", opbook_dtype_name(opbook_dtype(outputs[i].dtype)),
                  " ", Text(ShapeOf(outputs[i]))));
     }
   }
   for (int i = 0; i < node.num_inputs && !is_backward; ++i) {
-    if (!signature.inputs[i].ignored && !inputs[i].data && !IsAbsent(inputs[i]) && Count(inputs[i])) {
+    if (!signature.inputs[i].ignored && !inputs[i].data && !IsAbsent(inputs[i]) &&
+        Count(inputs[i])) {
       refuse(Str("reads ", node.input_names[i], "; got it in FIgnoreInputs"));
     }
   }
   for (int i = 0; i < args.num_outputs; ++i) {
-    if (args.req[i] == OPBOOK_REQ_ADD && !signature.handles_req) refuse("only writes; got THandlesReq");
+    if (args.req[i] == OPBOOK_REQ_ADD && !signature.handles_req)
+      refuse("only writes; got THandlesReq");
   }
 }
 
@@ -116,7 +120,8 @@ int ForwardKernel(void* closure, void* raw, OpbookError* error) {
   auto& args = *static_cast<OpbookComputeArgs*>(raw);
   if (!home->is_fragment && home->FullName() != borrowed.composition->homes[0]->FullName()) {
     const int status = Sink::Guard(error, [&] {
-      const Node& donor = WholeNode(*static_cast<Views*>(args.node->parsed), borrowed.home, args.node->num_inputs);
+      const Node& donor =
+          WholeNode(*static_cast<Views*>(args.node->parsed), borrowed.home, args.node->num_inputs);
       CheckFits(donor, args, borrowed.attribute->name == "FBackward");
     });
     if (status != OPBOOK_OK) return status;

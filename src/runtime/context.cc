@@ -8,8 +8,9 @@ namespace opbook::runtime {
 namespace {
 
 std::string HowToRequest(const Node& node, const char* in_cxx, const char* in_python) {
-  return node.op().has_front_end_kernel ? Str("'", in_python, "' to the Prop's `resources`, or to FResourceRequest")
-                                         : Str(in_cxx, " to FResourceRequest or set_resources");
+  return node.op().has_front_end_kernel
+             ? Str("'", in_python, "' to the Prop's `resources`, or to FResourceRequest")
+             : Str(in_cxx, " to FResourceRequest or set_resources");
 }
 
 }  // namespace

@@ -40,7 +40,9 @@ class Recorder : private OpbookGradientArgs {
     return std::move(recipe_);
   }
 
-  static std::vector<OpbookEntry> AddStepTo(OpbookGradientArgs& args, std::shared_ptr<const Node> made, std::vector<OpbookEntry> arguments) {
+  static std::vector<OpbookEntry> AddStepTo(OpbookGradientArgs& args,
+                                            std::shared_ptr<const Node> made,
+                                            std::vector<OpbookEntry> arguments) {
     return static_cast<Recorder&>(args).AddStep(std::move(made), std::move(arguments));
   }
 
@@ -164,7 +166,8 @@ class Recorder : private OpbookGradientArgs {
 
 }  // namespace
 
-std::vector<OpbookEntry> AddGradientStep(OpbookGradientArgs& args, std::shared_ptr<const Node> node, std::vector<OpbookEntry> inputs) {
+std::vector<OpbookEntry> AddGradientStep(OpbookGradientArgs& args, std::shared_ptr<const Node> node,
+                                         std::vector<OpbookEntry> inputs) {
   return Recorder::AddStepTo(args, std::move(node), std::move(inputs));
 }
 

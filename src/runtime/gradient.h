@@ -25,7 +25,8 @@ struct Recipe {
 };
 
 // As args.make_node, for a front end that has the node already. Returns its visible outputs.
-std::vector<OpbookEntry> AddGradientStep(OpbookGradientArgs& args, std::shared_ptr<const Node> node, std::vector<OpbookEntry> inputs);
+std::vector<OpbookEntry> AddGradientStep(OpbookGradientArgs& args, std::shared_ptr<const Node> node,
+                                         std::vector<OpbookEntry> inputs);
 
 // `has_input` says which optional inputs were given, and `has_grad` which outputs got a gradient.
 Recipe RecordGradient(const Node& node, const std::vector<bool>& has_input,

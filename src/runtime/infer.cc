@@ -62,7 +62,8 @@ void CallInfer(const Node& node, const Attribute& infer, OpbookShape* shapes, in
   sink.Check(infer.function(infer.closure, &args, &sink));
 }
 
-void ApplyFunction(const Node& node, const Attribute& infer, std::vector<OpbookShape>& shapes, std::vector<int32_t> dtypes) {
+void ApplyFunction(const Node& node, const Attribute& infer, std::vector<OpbookShape>& shapes,
+                   std::vector<int32_t> dtypes) {
   std::vector<OpbookShape> inferred = shapes;
   CallInfer(node, infer, inferred.data(), dtypes.empty() ? nullptr : dtypes.data());
   for (size_t i = 0; i < shapes.size(); ++i) {

@@ -23,7 +23,9 @@ struct Call {
 
 // How a front end serves a kernel's calls by name. With none, only native ops can be called.
 struct FrontEnd {
-  void (*call_op)(const char* name, const std::vector<OpbookTensor>& inputs, const std::vector<OpbookTensor>& outputs, const NamedValues& params, const Visit& visit);
+  void (*call_op)(const char* name, const std::vector<OpbookTensor>& inputs,
+                  const std::vector<OpbookTensor>& outputs, const NamedValues& params,
+                  const Visit& visit);
   Value (*call_function)(const char* name, const OpbookArgument* arguments, int count);
 };
 void SetFrontEnd(const FrontEnd* hooks);
@@ -101,8 +103,10 @@ class Invocation : private OpbookComputeArgs {
   };
   void ConnectNested();
   template <class Body>
-  static int Nested(const OpbookComputeArgs* args, const char* name, OpbookError* error, const Body& body);
-  void CallOp(const char* name, std::vector<OpbookTensor> given, std::vector<OpbookTensor> outs, const NamedValues& params);
+  static int Nested(const OpbookComputeArgs* args, const char* name, OpbookError* error,
+                    const Body& body);
+  void CallOp(const char* name, std::vector<OpbookTensor> given, std::vector<OpbookTensor> outs,
+              const NamedValues& params);
 
   const Node& node_;
   const Call& call_;

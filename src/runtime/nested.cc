@@ -17,7 +17,8 @@ class Depth {
  public:
   Depth(const std::string& op, const char* callee) {
     if (depth_ == kMaxDepth) {
-      Fail(OPBOOK_ERROR_RUNTIME, op, ": calls by name may nest ", kMaxDepth, " deep; got one more, to '", callee, "'");
+      Fail(OPBOOK_ERROR_RUNTIME, op, ": calls by name may nest ", kMaxDepth,
+           " deep; got one more, to '", callee, "'");
     }
     ++depth_;
   }
@@ -34,7 +35,8 @@ void SetFrontEnd(const FrontEnd* hooks) { front_end = hooks; }
 
 // As Sink::Guard, and it keeps the error's text for the kernel, which may want to handle it.
 template <class Body>
-int Invocation::Nested(const OpbookComputeArgs* args, const char* name, OpbookError* error, const Body& body) {
+int Invocation::Nested(const OpbookComputeArgs* args, const char* name, OpbookError* error,
+                       const Body& body) {
   return Sink::Guard(error, [&] {
     Invocation& self = Of(args);
     self.CheckNotInTask("a call by name");
@@ -49,7 +51,8 @@ int Invocation::Nested(const OpbookComputeArgs* args, const char* name, OpbookEr
   });
 }
 
-void Invocation::CallOp(const char* name, std::vector<OpbookTensor> given, std::vector<OpbookTensor> outs, const NamedValues& params) {
+void Invocation::CallOp(const char* name, std::vector<OpbookTensor> given,
+                        std::vector<OpbookTensor> outs, const NamedValues& params) {
   // Each nested call gets a key of its own, which follows from this call's.
   const uint64_t number = ++nested_->num_ops;
   Visit visit{call_.visit.train, {}, nullptr, 0};
@@ -75,11 +78,13 @@ void Invocation::ConnectNested() {
       self.CheckHasScratch();
       CheckShape(self.node_, "a temporary array", *shape);
       if (!IsKnown(*shape) || dtype < 0 || dtype > OPBOOK_FLOAT64) {
-        Fail(OPBOOK_ERROR_VALUE, self.node_.name(), ": a temporary array needs a whole shape and a dtype; got ",
-             Text(*shape), " and ", opbook_dtype_name(dtype));
+        Fail(OPBOOK_ERROR_VALUE, self.node_.name(),
+             ": a temporary array needs a whole shape and a dtype; got ", Text(*shape), " and ",
+             opbook_dtype_name(dtype));
       }
       auto& [sizes, buffer] = self.nested_->tensors.emplace_back(*shape, Buffer());
-      *tensor = &buffer.Allocate(self.call_.device, opbook_data_type(dtype), sizes.ndim, sizes.dims, self.node_.name());
+      *tensor = &buffer.Allocate(self.call_.device, opbook_data_type(dtype), sizes.ndim, sizes.dims,
+                                 self.node_.name());
     });
   };
   call_op = [](const OpbookComputeArgs* args, const char* name, const OpbookTensor* given,
@@ -87,15 +92,18 @@ void Invocation::ConnectNested() {
                const OpbookNamedValue* params, int32_t num_params, OpbookError* error) {
     return Nested(args, name, error, [&](Invocation& self) {
       NamedValues values;
-      for (int i = 0; i < num_params; ++i) values.emplace_back(params[i].name, Value::Copy(params[i].value));
+      for (int i = 0; i < num_params; ++i)
+        values.emplace_back(params[i].name, Value::Copy(params[i].value));
       self.CallOp(name, {given, given + num_given}, {outs, outs + num_outs}, values);
     });
   };
-  call_function = [](const OpbookComputeArgs* args, const char* name, const OpbookArgument* arguments,
-                     int32_t count, OpbookValue* result, OpbookError* error) {
+  call_function = [](const OpbookComputeArgs* args, const char* name,
+                     const OpbookArgument* arguments, int32_t count, OpbookValue* result,
+                     OpbookError* error) {
     return Nested(args, name, error, [&](Invocation& self) {
       if (!front_end) {
-        Fail(OPBOOK_ERROR_LOOKUP, self.node_.name(), ": calls the function '", name, "', but this process has no Python");
+        Fail(OPBOOK_ERROR_LOOKUP, self.node_.name(), ": calls the function '", name,
+             "', but this process has no Python");
       }
       self.nested_->result = front_end->call_function(name, arguments, count);
       *result = self.nested_->result.View();

@@ -20,7 +20,8 @@ const Struct& Checked(const Struct* item, const char* what) {
 const Attribute* FindKernel(const Op& op, std::string_view device) {
   const Attribute* stateful = op.Find("FStatefulCompute", device);
   const Attribute* plain = op.Find("FCompute", device);
-  return !stateful || (stateful->device.empty() && plain && !plain->device.empty()) ? plain : stateful;
+  return !stateful || (stateful->device.empty() && plain && !plain->device.empty()) ? plain
+                                                                                    : stateful;
 }
 
 // FBackward becomes the FCompute of an op of its own, so backward takes the usual call path.
@@ -80,7 +81,8 @@ void Op::Finish() {
     if (attribute.MustBeFunction() && !attribute.function) {
       Fail(OPBOOK_ERROR_VALUE, name, ": ", attribute.name, " must be a function");
     }
-    has_front_end_kernel |= attribute.is_front_end && (attribute.IsKernel() || attribute.name == "FCreateOpState");
+    has_front_end_kernel |=
+        attribute.is_front_end && (attribute.IsKernel() || attribute.name == "FCreateOpState");
   }
   cpu_kernel = FindKernel(*this, "cpu");
   create_state = Find("FCreateOpState");

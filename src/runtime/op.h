@@ -29,7 +29,9 @@ struct Attribute {
   OpbookFunction code = nullptr;
 
   OpbookFunction Code() const { return code ? code : function; }
-  bool IsKernel() const { return name == "FCompute" || name == "FStatefulCompute" || name == "FBackward"; }
+  bool IsKernel() const {
+    return name == "FCompute" || name == "FStatefulCompute" || name == "FBackward";
+  }
   // False for a query, which may as well be a constant.
   bool MustBeFunction() const;
 };

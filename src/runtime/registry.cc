@@ -61,7 +61,8 @@ Library* ReadTable(const OpbookLibrary& table, const std::string& name, const st
   return library.release();
 }
 
-const Library& Load(const std::string& path, const std::string& name, const std::string& shown, const std::string& variant, bool is_listed) {
+const Library& Load(const std::string& path, const std::string& name, const std::string& shown,
+                    const std::string& variant, bool is_listed) {
   const OpbookLibrary& table = OpenLibrary(path, shown);
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
@@ -84,7 +85,8 @@ const Op* Lookup(const Library& library, const std::string& name) {
 
 }  // namespace
 
-const Library& LoadLibrary(const std::string& path, std::string name, const std::string& shown, const std::string& variant) {
+const Library& LoadLibrary(const std::string& path, std::string name, const std::string& shown,
+                           const std::string& variant) {
   if (name.empty()) name = StemOf(path);
   CheckName(name);
   return Load(path, name, shown.empty() ? path : shown, variant, true);
@@ -128,14 +130,16 @@ const Op& ReplaceOp(const Op& old, std::unique_ptr<Op> op) {
   op->library = old.library;
   op->Finish();
   auto& ops = const_cast<Library*>(old.library)->ops;
-  if (const auto found = ops.find(old.name); found != ops.end() && found->second == &old) found->second = op.get();
+  if (const auto found = ops.find(old.name); found != ops.end() && found->second == &old)
+    found->second = op.get();
   ++version;
   return *op.release();
 }
 
 void RemoveOp(const Op& op) {
   const std::lock_guard lock(TheRegistry().mutex);
-  if (Lookup(*op.library, op.name) == &op) const_cast<Library*>(op.library)->removed.insert(op.name);
+  if (Lookup(*op.library, op.name) == &op)
+    const_cast<Library*>(op.library)->removed.insert(op.name);
   ++version;
 }
 
@@ -171,7 +175,8 @@ const Op& FindOp(const std::string& full_name) {
     if (op && !library->removed.count(name)) found.push_back(op);
   }
   const auto is_builtin = [](const Op* op) { return op->library->name == kBuiltinName; };
-  if (found.size() > 1) found.erase(std::remove_if(found.begin(), found.end(), is_builtin), found.end());
+  if (found.size() > 1)
+    found.erase(std::remove_if(found.begin(), found.end(), is_builtin), found.end());
   if (found.size() == 1) return *found[0];
   for (const Op* op : found) {
     choices.push_back(Str("'", op->FullName(), "'", op->library->path.empty() ? " (Python)" : ""));

@@ -11,8 +11,8 @@ namespace opbook::runtime {
 // Loads a library. It replaces, for lookups, any earlier one of that name. An empty name stands for
 // the file's stem. Messages call the file `shown`, if that is given. One file under two
 // `variant`s is two libraries, to which a front end can attach different builds for a device.
-const Library& LoadLibrary(const std::string& path, std::string name,
-                           const std::string& shown = "", const std::string& variant = "");
+const Library& LoadLibrary(const std::string& path, std::string name, const std::string& shown = "",
+                           const std::string& variant = "");
 
 // Loads a library that no lookup finds: another's build for a device.
 const Library& LoadUnlisted(const std::string& path, const std::string& name);

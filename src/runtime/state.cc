@@ -70,7 +70,8 @@ State::Entry::~Entry() {
   state_.mutex_.unlock();
 }
 
-void* State::Entry::ForForward(const Node& node, const OpbookTensor* inputs, const OpbookDeviceTable& table, uint64_t* epoch) {
+void* State::Entry::ForForward(const Node& node, const OpbookTensor* inputs,
+                               const OpbookDeviceTable& table, uint64_t* epoch) {
   const OpbookDevice device = table.device;
   if (!state_.created_) {
     const Attribute& create = *node.op().Find("FCreateOpState", table.name);
@@ -86,7 +87,8 @@ void* State::Entry::ForForward(const Node& node, const OpbookTensor* inputs, con
     Tell(state_, "created");
   }
   if (device.type != state_.device_.type || device.id != state_.device_.id) {
-    Fail(OPBOOK_ERROR_VALUE, node.name(), ": this instance's state was made on another device. Make an instance for each");
+    Fail(OPBOOK_ERROR_VALUE, node.name(),
+         ": this instance's state was made on another device. Make an instance for each");
   }
   *epoch = ++state_.epoch_;
   return state_.object_;

@@ -37,7 +37,8 @@ class State {
 
     // Makes the object if there is none, and sets `epoch` to the number of this forward call.
     // `caller` makes it: the state's own node, or that of the same op in a build for the device.
-    void* ForForward(const Node& caller, const OpbookTensor* inputs, const OpbookDeviceTable& table, uint64_t* epoch);
+    void* ForForward(const Node& caller, const OpbookTensor* inputs, const OpbookDeviceTable& table,
+                     uint64_t* epoch);
     // An error if a forward call has come after number `epoch`, unless the state is a cache.
     void* ForBackward(uint64_t epoch) const;
 

@@ -61,12 +61,14 @@ void Call::CheckShape(const sim::Launch& launch) {
   std::string problem;
   if (!grid.x || !grid.y || !grid.z || !block.x || !block.y || !block.z) {
     problem = "no size may be 0. For an empty array launch nothing, or use opbook::BlocksFor";
-  } else if (block.x > 1024 || block.y > 1024 || block.z > 64 || block.x * block.y * block.z > 1024) {
+  } else if (block.x > 1024 || block.y > 1024 || block.z > 64 ||
+             block.x * block.y * block.z > 1024) {
     problem = "a block may have at most 1024 threads, and 64 along z";
   } else if (grid.x > 0x7fffffff || grid.y > 65535 || grid.z > 65535) {
     problem = "a grid may be at most (2147483647, 65535, 65535)";
   } else if (launch.shared_bytes > launch.shared_limit) {
-    problem = Str("it asks for ", launch.shared_bytes, " bytes of shared memory, of at most ", launch.shared_limit);
+    problem = Str("it asks for ", launch.shared_bytes, " bytes of shared memory, of at most ",
+                  launch.shared_limit);
   }
   if (problem.empty()) return;
   Report("bad launch", launch.kernel,
@@ -116,9 +118,11 @@ void Call::Transfer(const sim::Transfer& transfer) {
     const auto address = reinterpret_cast<uintptr_t>(side);
     if (!side) continue;
     if (!FindRegion(address, &region)) {
-      Report("host pointer", "", Str(function, " ", Verb(kind), " host memory as if it were the device's"));
+      Report("host pointer", "",
+             Str(function, " ", Verb(kind), " host memory as if it were the device's"));
     } else if (!region.Holds(address, transfer.bytes)) {
-      Report("out-of-bounds access", "", Str(function, " ", Verb(kind), " ", region.Miss(address, transfer.bytes)));
+      Report("out-of-bounds access", "",
+             Str(function, " ", Verb(kind), " ", region.Miss(address, transfer.bytes)));
     }
   }
   const auto host = reinterpret_cast<uintptr_t>(transfer.host);
@@ -149,13 +153,16 @@ const Engine& TheEngine() {
         return InCall([&](Call& call) { call.Launch(launch); });
       },
       [](const Transfer& transfer) { return InCall([&](Call& call) { call.Transfer(transfer); }); },
-      [](const void* stream, bool whole) { InCall([&](Call& call) { call.Synchronize(stream, whole); }); },
+      [](const void* stream, bool whole) {
+        InCall([&](Call& call) { call.Synchronize(stream, whole); });
+      },
       Allocate,
       Release,
       [](const void* memory) {
         const auto address = reinterpret_cast<uintptr_t>(memory);
         Region region{};
-        return current_call && current_call->FindRegion(address, &region) && region.Holds(address, 1);
+        return current_call && current_call->FindRegion(address, &region) &&
+               region.Holds(address, 1);
       },
       [](const void* memory, size_t bytes, Access kind, bool must_align, const void* pc) {
         const auto address = reinterpret_cast<uintptr_t>(memory);

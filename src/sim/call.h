@@ -21,7 +21,8 @@ struct LaunchReport {
   std::vector<Site> sites;
 };
 
-// While one is alive, this thread's launches belong to it, and other threads wait for the simulator.
+// While one is alive, this thread's launches belong to it, and other threads wait for the
+// simulator.
 class Call {
  public:
   Call(const void* stream, const void* library_code);

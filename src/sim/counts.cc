@@ -9,7 +9,8 @@ namespace {
 std::vector<int64_t> Pieces(const Request& request, int bytes, int unit) {
   std::vector<int64_t> pieces;
   for (const int64_t start : request) {
-    for (int64_t i = start / unit; start >= 0 && i <= (start + bytes - 1) / unit; ++i) pieces.push_back(i);
+    for (int64_t i = start / unit; start >= 0 && i <= (start + bytes - 1) / unit; ++i)
+      pieces.push_back(i);
   }
   std::sort(pieces.begin(), pieces.end());
   pieces.erase(std::unique(pieces.begin(), pieces.end()), pieces.end());

@@ -128,7 +128,8 @@ Image Image::Holding([[maybe_unused]] const void* code) {
       &search);
   return search.found;
 #else
-  runtime::Fail(OPBOOK_ERROR_UNSUPPORTED, "the simulator needs a system with ELF files, as Linux is");
+  runtime::Fail(OPBOOK_ERROR_UNSUPPORTED,
+                "the simulator needs a system with ELF files, as Linux is");
 #endif
 }
 

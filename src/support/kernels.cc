@@ -28,7 +28,8 @@ void OpContext::Run(int64_t count, int64_t grain, const void* closure, Piece pie
 }
 
 void OpContext::FailNotPortable() {
-  detail::Fail(OPBOOK_ERROR_RUNTIME, "on the GPU the body of ForEach must be an OPBOOK_LAMBDA; got ",
+  detail::Fail(OPBOOK_ERROR_RUNTIME,
+               "on the GPU the body of ForEach must be an OPBOOK_LAMBDA; got ",
                "a plain lambda, which has no device code");
 }
 
@@ -180,8 +181,7 @@ void SetAttr(AttrKey key, FCompute::Type function) {
 }
 
 void SetAttr(AttrKey key, FStatefulCompute::Type function) {
-  key.op->Set(key.name, key.device, Kernel<StatefulCompute>,
-              ToClosure(function));
+  key.op->Set(key.name, key.device, Kernel<StatefulCompute>, ToClosure(function));
 }
 
 void SetAttr(AttrKey key, FCreateOpState::Type function) {

@@ -21,7 +21,8 @@ void Merge(OpDraft* extension) {
   if (!op) return extension->Refuse("OPBOOK_EXTEND_OP names it, but no source registers it");
   for (const AttributeDraft& added : extension->attributes) {
     if (added.device.empty()) continue;
-    if (!op->Has(added.name.c_str()) && (added.name == "FBackward" || added.name == "FCreateOpState")) {
+    if (!op->Has(added.name.c_str()) &&
+        (added.name == "FBackward" || added.name == "FCreateOpState")) {
       extension->Refuse("OPBOOK_EXTEND_OP sets " + added.name + ", but the op itself has none");
     }
     op->Set(added.name.c_str(), added.device.c_str(), added.function, added.closure);
@@ -177,7 +178,8 @@ OpDraft* NewOp(const char* name, const char* file, int line) {
   Drafts().back()->name = name;
   if (file) {
     const char* slash = std::strrchr(file, '/');
-    Drafts().back()->Set("TRegisteredAt", (slash ? slash + 1 : file) + (":" + std::to_string(line)));
+    Drafts().back()->Set("TRegisteredAt",
+                         (slash ? slash + 1 : file) + (":" + std::to_string(line)));
   }
   return Drafts().back();
 }

@@ -14,7 +14,8 @@ OpbookTensor WithData(const TBlob& blob) {
 }
 
 [[noreturn]] void FailKind(const char* wanted, int kind) {
-  const char* const names[] = {"None", "a bool", "an integer", "a float", "a string", "a sequence", "a sequence", "a sequence"};
+  const char* const names[] = {"None",     "a bool",     "an integer", "a float",
+                               "a string", "a sequence", "a sequence", "a sequence"};
   detail::Fail(OPBOOK_ERROR_TYPE, "a value must be ", wanted, "; got ", names[kind]);
 }
 
@@ -22,19 +23,22 @@ OpbookTensor WithData(const TBlob& blob) {
 
 TBlob OpContext::TempBlob(const TShape& shape, DType dtype) const {
   const OpbookTensor* tensor = nullptr;
-  detail::Check(args_->scratch_tensor(args_, static_cast<int32_t>(dtype), &shape.raw(), &tensor, error_));
+  detail::Check(
+      args_->scratch_tensor(args_, static_cast<int32_t>(dtype), &shape.raw(), &tensor, error_));
   return TBlob(tensor, "a temporary array", "");
 }
 
 void OpContext::CallOp(const char* name, const std::vector<TBlob>& inputs,
-                       const std::vector<TBlob>& outputs, std::initializer_list<NamedValue> params) const {
+                       const std::vector<TBlob>& outputs,
+                       std::initializer_list<NamedValue> params) const {
   std::vector<OpbookTensor> given, outs;
   std::vector<OpbookNamedValue> values;
   for (const TBlob& blob : inputs) given.push_back(WithData(blob));
   for (const TBlob& blob : outputs) outs.push_back(WithData(blob));
   for (const NamedValue& param : params) values.push_back({param.name, param.value.raw()});
-  CheckCall(args_, args_->call_op(args_, name, given.data(), static_cast<int32_t>(given.size()), outs.data(),
-                                  static_cast<int32_t>(outs.size()), values.data(), static_cast<int32_t>(values.size()), error_));
+  CheckCall(args_, args_->call_op(args_, name, given.data(), static_cast<int32_t>(given.size()),
+                                  outs.data(), static_cast<int32_t>(outs.size()), values.data(),
+                                  static_cast<int32_t>(values.size()), error_));
 }
 
 Value OpContext::Call(const char* name, std::initializer_list<detail::Argument> arguments) const {
@@ -44,7 +48,8 @@ Value OpContext::Call(const char* name, std::initializer_list<detail::Argument> 
     given.push_back({argument.value.raw(), argument.blob ? &argument.blob->raw() : nullptr});
   }
   OpbookValue result{};
-  CheckCall(args_, args_->call_function(args_, name, given.data(), static_cast<int32_t>(given.size()), &result, error_));
+  CheckCall(args_, args_->call_function(args_, name, given.data(),
+                                        static_cast<int32_t>(given.size()), &result, error_));
   const auto& as = result.as;
   switch (result.kind) {
     case OPBOOK_VALUE_BOOL:
@@ -64,7 +69,8 @@ Value OpContext::Call(const char* name, std::initializer_list<detail::Argument> 
 }
 
 int64_t Value::integer() const {
-  if (scalar_.kind != OPBOOK_VALUE_INT && scalar_.kind != OPBOOK_VALUE_BOOL) FailKind("an integer", scalar_.kind);
+  if (scalar_.kind != OPBOOK_VALUE_INT && scalar_.kind != OPBOOK_VALUE_BOOL)
+    FailKind("an integer", scalar_.kind);
   return scalar_.as.integer;
 }
 

@@ -10,7 +10,9 @@ struct NameParam {
   OPBOOK_DECLARE_PARAMETER(NameParam) { OPBOOK_DECLARE_FIELD(callee); }
 };
 
-static const char* Callee(const ForwardCall& call) { return call.params<NameParam>().callee.c_str(); }
+static const char* Callee(const ForwardCall& call) {
+  return call.params<NameParam>().callee.c_str();
+}
 
 static void Twice(const ForwardCall& call) {
   const TBlob middle = call.ctx.TempBlob(call.inputs[0].shape(), call.inputs[0].dtype());
@@ -31,26 +33,37 @@ OPBOOK_REGISTER_OP(with_scalar).set_forward([](const ForwardCall& call) {
   call.ctx.CallOp("add_scalar", {call.inputs[0]}, {call.outputs[0]}, {{"scalar", 2.5}});
 });
 
-OPBOOK_REGISTER_OP(mapped).set_params<NameParam>().set_dtypes(DType::kFloat64).set_forward([](const ForwardCall& call) {
-  for (int64_t i = 0; i < call.inputs[0].Size(); ++i) {
-    call.outputs[0].dptr<double>()[i] = call.ctx.CallFunction(Callee(call), call.inputs[0].dptr<double>()[i]).real();
-  }
-});
+OPBOOK_REGISTER_OP(mapped)
+    .set_params<NameParam>()
+    .set_dtypes(DType::kFloat64)
+    .set_forward([](const ForwardCall& call) {
+      for (int64_t i = 0; i < call.inputs[0].Size(); ++i) {
+        call.outputs[0].dptr<double>()[i] =
+            call.ctx.CallFunction(Callee(call), call.inputs[0].dptr<double>()[i]).real();
+      }
+    });
 
-OPBOOK_REGISTER_OP(everything).set_params<NameParam>().set_dtypes(DType::kFloat64).set_forward([](const ForwardCall& call) {
-  const Value result = call.ctx.CallFunction(Callee(call), call.inputs[0], call.outputs[0], 3, true, "text", std::vector{0.5, 1.5}, std::nullopt);
-  for (const double number : result.reals()) call.outputs[0].dptr<double>()[0] += number;
-});
+OPBOOK_REGISTER_OP(everything)
+    .set_params<NameParam>()
+    .set_dtypes(DType::kFloat64)
+    .set_forward([](const ForwardCall& call) {
+      const Value result = call.ctx.CallFunction(Callee(call), call.inputs[0], call.outputs[0], 3,
+                                                 true, "text", std::vector{0.5, 1.5}, std::nullopt);
+      for (const double number : result.reals()) call.outputs[0].dptr<double>()[0] += number;
+    });
 
 // Gives -1 if the function fails with "recoverable", and lets any other failure go on.
-OPBOOK_REGISTER_OP(careful).set_params<NameParam>().set_dtypes(DType::kFloat64).set_forward([](const ForwardCall& call) {
-  try {
-    *call.outputs[0].dptr<double>() = call.ctx.CallFunction(Callee(call)).integer();
-  } catch (const CallError& error) {
-    if (!std::strstr(error.what(), "ValueError: recoverable")) throw;
-    *call.outputs[0].dptr<double>() = -1;
-  }
-});
+OPBOOK_REGISTER_OP(careful)
+    .set_params<NameParam>()
+    .set_dtypes(DType::kFloat64)
+    .set_forward([](const ForwardCall& call) {
+      try {
+        *call.outputs[0].dptr<double>() = call.ctx.CallFunction(Callee(call)).integer();
+      } catch (const CallError& error) {
+        if (!std::strstr(error.what(), "ValueError: recoverable")) throw;
+        *call.outputs[0].dptr<double>() = -1;
+      }
+    });
 
 OPBOOK_REGISTER_OP(in_a_loop).set_forward([](const ForwardCall& call) {
   call.ctx.ParallelFor(1, 1, [&](int64_t, int64_t) { call.ctx.CallFunction("f"); });
@@ -82,11 +95,15 @@ OPBOOK_REGISTER_OP(scale_kernel)
     .set_dtypes(DType::kFloat64)
     .set_resources({ResourceRequest::kTempSpace})
     .set_forward([](auto& call) { Scale(call, call.inputs[0], call.outputs[0]); }, kAllDevices)
-    .set_backward([](auto& call) { Scale(call, call.out_grads[0], call.in_grads[0]); }, {}, kAllDevices);
+    .set_backward([](auto& call) { Scale(call, call.out_grads[0], call.in_grads[0]); }, {},
+                  kAllDevices);
 
 OPBOOK_FORMULA(Square, [](const auto& p, auto x) { return p.by * x * x; });
 OPBOOK_REGISTER_OP(square_kernel).set_params<ScaleParam>().elementwise({"data"}, Square{});
 
-OPBOOK_REGISTER_OP(counter).set_dtypes(DType::kFloat64).set_state<double>().set_forward([](const ForwardCall& call) {
-  *call.outputs[0].dptr<double>() = ++call.state.get<double>();
-});
+OPBOOK_REGISTER_OP(counter)
+    .set_dtypes(DType::kFloat64)
+    .set_state<double>()
+    .set_forward([](const ForwardCall& call) {
+      *call.outputs[0].dptr<double>() = ++call.state.get<double>();
+    });

@@ -14,6 +14,7 @@ from opbook._check.memory import SCRATCH, Memory, Region
 from opbook._check.offload import invoke_on
 from opbook._devices.device import CudaDevice
 from opbook._form import Form
+from opbook._random import host_generator
 from opbook._types import NULL, WRITE, Array, Spec
 
 
@@ -64,6 +65,7 @@ class Runner:
 
     def seed_globals(self, case: Case) -> None:
         """Many Python ops draw from NumPy's or Python's own generator."""
+        host_generator.restart(case.key)
         if self._seeds_globals:
             np.random.seed(case.key % 2**32)
             random.seed(case.key)

@@ -119,7 +119,9 @@ def _attributes(
     return attributes
 
 
-def define(name: str, prop_class: type[CustomOpProp], params: list[Declaration]) -> _core.Definition:
+def define(
+    name: str, prop_class: type[CustomOpProp], params: list[Declaration]
+) -> _core.Definition:
     attributes = _attributes(name, prop_class, params) | {"TRegisteredAt": callers_place()[1]}
     doc = inspect.cleandoc(prop_class.__doc__ or "")
     return _core.define_op(prop_class.__module__, name, doc, params, attributes)

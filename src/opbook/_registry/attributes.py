@@ -50,7 +50,10 @@ _QUERIES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "FMutateInputs": _INDICES,
     "FAuxInit": ("a list of numbers", lambda value: list(map(float, _list_of(object, value)))),
     "FInplaceOption": ("a list of (input, output) pairs", _pairs),
-    "FResourceRequest": (f"a list of some of {RESOURCES}", lambda value: list(map(RESOURCES.index, _list_of(str, value)))),
+    "FResourceRequest": (
+        f"a list of some of {RESOURCES}",
+        lambda value: list(map(RESOURCES.index, _list_of(str, value))),
+    ),
     "FBackwardNeeds": _INDICES,
     "THandlesReq": _FLAG,
     "THandlesNullGrads": _FLAG,
@@ -59,7 +62,15 @@ _QUERIES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "TStateIsCache": _FLAG,
     "TListInput": _FLAG,
 }
-_FUNCTIONS = ("FInferShape", "FInferType", "FCreateOpState", "FCompute", "FStatefulCompute", "FBackward", "FGradient")
+_FUNCTIONS = (
+    "FInferShape",
+    "FInferType",
+    "FCreateOpState",
+    "FCompute",
+    "FStatefulCompute",
+    "FBackward",
+    "FGradient",
+)
 
 
 def check_name(op: str, name: object) -> None:
@@ -67,7 +78,9 @@ def check_name(op: str, name: object) -> None:
     if not isinstance(name, str) or name not in known:
         close = difflib.get_close_matches(str(name)[:100], known, 1)
         advice = f" Did you mean {close[0]!r}?" if close else ""
-        raise ValueError(f"{op}: unknown attribute {name!r:.80}.{advice} Attributes: {', '.join(known)}")
+        raise ValueError(
+            f"{op}: unknown attribute {name!r:.80}.{advice} Attributes: {', '.join(known)}"
+        )
 
 
 def _noted(name: str, function: Callable[..., Any], parsed: Parsed, *arguments: Any) -> Any:
@@ -79,7 +92,9 @@ def _noted(name: str, function: Callable[..., Any], parsed: Parsed, *arguments: 
 
 
 def _inference(name: str, function: Callable[..., Any]) -> Callable[..., list[Any]]:
-    def infer(parsed: Parsed, inputs: list[Any], outputs: list[Any], others: list[Any]) -> list[Any]:
+    def infer(
+        parsed: Parsed, inputs: list[Any], outputs: list[Any], others: list[Any]
+    ) -> list[Any]:
         counts = len(inputs), len(outputs)
         result = _noted(name, function, parsed, inputs, outputs)
         if result is not None or (len(inputs), len(outputs)) != counts:
@@ -110,21 +125,31 @@ def for_runtime(op: str, name: str, value: Any) -> Any:
     if name in _QUERIES:
         return _query(op, name, value)
     if not callable(value):
-        raise TypeError(f"{op}: {name} must be a function, or an op to take it from; got {value!r:.100}")
+        raise TypeError(
+            f"{op}: {name} must be a function, or an op to take it from; got {value!r:.100}"
+        )
     if name in ("FInferShape", "FInferType"):
         return _inference(name, value)
     if name == "FCreateOpState":
         return lambda parsed, inputs: _noted(name, value, parsed)
     if name == "FGradient":
         return gradient.gradient_function(value)
-    return kernels.backward_kernel(value) if name == "FBackward" else kernels.forward_kernel(name, value)
+    return (
+        kernels.backward_kernel(value)
+        if name == "FBackward"
+        else kernels.forward_kernel(name, value)
+    )
 
 
 def resources_of(ops: list[_core.Definition]) -> Callable[[Parsed, int], list[int]]:
     """An FResourceRequest for all that any of these ops requests."""
 
     def query(parsed: Parsed, num_inputs: int) -> list[int]:
-        signatures = [_core.Callable(op)._parse(vars(parsed.prop), num_inputs).signature() for op in ops]
-        return [code for code, name in enumerate(RESOURCES) if any(getattr(s, name) for s in signatures)]
+        signatures = [
+            _core.Callable(op)._parse(vars(parsed.prop), num_inputs).signature() for op in ops
+        ]
+        return [
+            code for code, name in enumerate(RESOURCES) if any(getattr(s, name) for s in signatures)
+        ]
 
     return query

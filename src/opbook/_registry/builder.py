@@ -10,9 +10,9 @@ from opbook._custom.params import declare
 from opbook._custom.register import ANY_DTYPE
 from opbook._library import get_op
 from opbook._op import Op
+from opbook._place import callers_place
 from opbook._registry import attributes, relations
 from opbook._registry.registration import Draft, Registration
-from opbook._place import callers_place
 from opbook._registry.resolve import KERNELS, OWN_PRIORITY, Claim, names_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,12 +44,17 @@ def _set(op: Op, name: str, value: Any, priority: int, device: str | None, repla
     attributes.check_name(op.name, name)
     if type(priority) is not int or not 0 < priority < 2**31:
         raise ValueError(f"{op.name}: priority must be a positive integer; got {priority!r}")
-    if device is not None and (device not in ("cpu", "cuda") or name not in (*KERNELS, "FBackward")):
+    if device is not None and (
+        device not in ("cpu", "cuda") or name not in (*KERNELS, "FBackward")
+    ):
         raise ValueError(
-            f"{op.name}: device must be None, or for a kernel 'cpu' or 'cuda'; got {device!r} for {name}"
+            f"{op.name}: device must be None, or for a kernel 'cpu' or 'cuda'; got {device!r} for "
+            f"{name}"
         )
     is_op = isinstance(value, Op)
-    converted = _borrowed(op, name, value) if is_op else attributes.for_runtime(op.name, name, value)
+    converted = (
+        _borrowed(op, name, value) if is_op else attributes.for_runtime(op.name, name, value)
+    )
     claim = Claim(name, device or "", priority, callers_place()[1], converted)
     Registration.of(op).claim([claim], replace)
 
@@ -81,7 +86,8 @@ class OpBuilder:
     def _names(self, method: str, count: object, least: int, stem: str) -> list[str]:
         if type(count) is not int or not least <= count <= _MAX_ARRAYS:
             raise ValueError(
-                f"{self.op.name}: {method} takes an integer from {least} to {_MAX_ARRAYS}; got {count!r}"
+                f"{self.op.name}: {method} takes an integer from {least} to {_MAX_ARRAYS}; got "
+                f"{count!r}"
             )
         return [stem] if abs(count) == 1 else [f"{stem}{i}" for i in range(count)]
 
@@ -111,7 +117,9 @@ class OpBuilder:
         ``float``, ``Literal["a", "b"]``, ``tuple[int, ...] | None``, or one with a :class:`Field`.
         """
         if not isinstance(name, str) or not isinstance(description, str):
-            raise TypeError(f"{self.op.name}: a parameter's name and description must be strings; got {name!r}")
+            raise TypeError(
+                f"{self.op.name}: a parameter's name and description must be strings; got {name!r}"
+            )
         declared = declare(self.op.name, name, type, default)
         declared = dataclasses.replace(declared, doc=description or declared.doc)
         self._registration.change(lambda draft: {"params": (*draft.params, declared)})
@@ -129,7 +137,9 @@ class OpBuilder:
         out, or just returns the outputs' types. If it raises while an input is not fully known, it
         is asked again later.
         """
-        if not callable(relation) and not (isinstance(relation, str) and relation in relations.READY_MADE):
+        if not callable(relation) and not (
+            isinstance(relation, str) and relation in relations.READY_MADE
+        ):
             raise ValueError(
                 f"{self.op.name}: a type relation must be a function, or one of "
                 f"{', '.join(relations.READY_MADE)}; got {relation!r}"
@@ -137,13 +147,27 @@ class OpBuilder:
         if relation == "Reduce":
             declared = {param.name for param in self._registration.draft.params}
             if "axis" not in declared:
-                self.add_param("axis", tuple[int, ...] | None, None, "The axes to reduce; None for all.")
+                self.add_param(
+                    "axis", tuple[int, ...] | None, None, "The axes to reduce; None for all."
+                )
             if "keepdims" not in declared:
                 self.add_param("keepdims", bool, False, "Keep those axes, with size 1.")
-        self._relations.append(relations.READY_MADE[relation] if isinstance(relation, str) else relations.from_function(relation))
+        self._relations.append(
+            relations.READY_MADE[relation]
+            if isinstance(relation, str)
+            else relations.from_function(relation)
+        )
         return self._state(**relations.inference_functions(tuple(self._relations)))
 
-    def set_attr(self, name: str, value: Any, priority: int = OWN_PRIORITY, *, device: str | None = None, replace: bool = False) -> Self:
+    def set_attr(
+        self,
+        name: str,
+        value: Any,
+        priority: int = OWN_PRIORITY,
+        *,
+        device: str | None = None,
+        replace: bool = False,
+    ) -> Self:
         """Set one attribute, as :func:`register_op_attr` does."""
         _set(self.op, name, value, priority, device, replace)
         return self
@@ -161,15 +185,35 @@ def register_op(name: str) -> OpBuilder:
     if not isinstance(name, str):
         raise TypeError(f"register_op: name must be a string; got {type(name).__name__}")
     module, place = callers_place()
-    defaults = tuple(Claim(side, "", 0, place, [ANY_DTYPE]) for side in ("FInputTypes", "FOutputTypes"))
+    defaults = tuple(
+        Claim(side, "", 0, place, [ANY_DTYPE]) for side in ("FInputTypes", "FOutputTypes")
+    )
     return OpBuilder(Registration(Draft(module, name, claims=defaults), None))
 
 
 @overload
-def register_op_attr(op: Op | str, name: str, *, priority: int = ..., device: str | None = ..., replace: bool = ...) -> Callable[[Function], Function]: ...
+def register_op_attr(
+    op: Op | str, name: str, *, priority: int = ..., device: str | None = ..., replace: bool = ...
+) -> Callable[[Function], Function]: ...
 @overload
-def register_op_attr(op: Op | str, name: str, value: Any, priority: int = ..., *, device: str | None = ..., replace: bool = ...) -> Any: ...
-def register_op_attr(op: Op | str, name: str, value: Any = _UNSET, priority: int = OWN_PRIORITY, *, device: str | None = None, replace: bool = False) -> Any:
+def register_op_attr(
+    op: Op | str,
+    name: str,
+    value: Any,
+    priority: int = ...,
+    *,
+    device: str | None = ...,
+    replace: bool = ...,
+) -> Any: ...
+def register_op_attr(
+    op: Op | str,
+    name: str,
+    value: Any = _UNSET,
+    priority: int = OWN_PRIORITY,
+    *,
+    device: str | None = None,
+    replace: bool = False,
+) -> Any:
     """Add or override an attribute of any op. Without ``value`` it is a decorator.
 
     ``value`` is a constant, a function, or another op, whose attribute of that name is then used.
@@ -191,7 +235,7 @@ def register_op_attr(op: Op | str, name: str, value: Any = _UNSET, priority: int
 
 
 def unregister_op(op: Op | str) -> None:
-    """Remove an op, so that :func:`get_op` does not find it. Its objects and graphs keep working."""
+    """Remove an op from :func:`get_op`'s sight. Its objects and graphs keep working."""
     target = _as_op(op, "unregister_op")
     if target._definition.library.name == "opbook":
         raise ValueError(f"unregister_op: {target.full_name} is built in, and gradients need it")

@@ -21,7 +21,8 @@ def register_function(name: str) -> Callable[[Function], Function]:
     """
     if not isinstance(name, str) or not name:
         raise TypeError(
-            f'register_function: expected a name, as in @opbook.register_function("f"); got {name!r}'
+            'register_function: expected a name, as in @opbook.register_function("f"); got '
+            f"{name!r}"
         )
 
     def register(function: Function) -> Function:
@@ -36,13 +37,20 @@ def register_function(name: str) -> Callable[[Function], Function]:
 def _call_function(name: str, arguments: list[Any]) -> Any:
     if name not in _functions:
         raise UnknownOpError(
-            f"a kernel calls the function {name!r}, but opbook.register_function has not been given "
-            f"it. Functions: {', '.join(_functions) or 'none'}"
+            f"a kernel calls the function {name!r}, but opbook.register_function has not been "
+            f"given it. Functions: {', '.join(_functions) or 'none'}"
         )
     return _functions[name](*arguments)
 
 
-def _call_op(name: str, inputs: list[Any], outs: list[Any], params: dict[str, Any], train: bool, key: int | None) -> None:
+def _call_op(
+    name: str,
+    inputs: list[Any],
+    outs: list[Any],
+    params: dict[str, Any],
+    train: bool,
+    key: int | None,
+) -> None:
     get_op(name)(*inputs, out=tuple(outs), train=train, key=key, **params)
 
 

@@ -11,7 +11,11 @@ from opbook._registry.kernels import Parsed
 
 def _results(op: str, result: Any, names: list[str]) -> list[Entry | None]:
     grads = list(result) if isinstance(result, list | tuple) else [result]
-    if result is None or len(grads) != len(names) or not all(isinstance(grad, Symbol | None) for grad in grads):
+    if (
+        result is None
+        or len(grads) != len(names)
+        or not all(isinstance(grad, Symbol | None) for grad in grads)
+    ):
         raise TypeError(
             f"{op}: FGradient must return a symbol or None for each of {', '.join(names)}; got "
             f"{', '.join(type(grad).__name__ for grad in grads)}"
@@ -23,8 +27,12 @@ def gradient_function(function: Callable[..., Any]) -> Callable[..., Any]:
     def record(parsed: Parsed, names: list[str], present: list[bool]) -> Any:
         op, start = parsed.op, len(names)
         end = start + (len(present) - start) // 2
-        symbols = [Variable(f"value{i}") if is_there else None for i, is_there in enumerate(present)]
-        node = SimpleNamespace(attrs=parsed.prop, inputs=symbols[:start], outputs=symbols[start:end])
+        symbols = [
+            Variable(f"value{i}") if is_there else None for i, is_there in enumerate(present)
+        ]
+        node = SimpleNamespace(
+            attrs=parsed.prop, inputs=symbols[:start], outputs=symbols[start:end]
+        )
         try:
             result = function(node, symbols[end:])
         except Exception as error:

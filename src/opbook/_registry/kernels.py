@@ -72,7 +72,9 @@ def _run(op: str, attribute: str, function: Callable[..., Any], *arguments: Any)
     except Exception as error:
         error.add_note(f"In {attribute} of op {op!r}.")
         raise
-    is_rebound = len(given) != len(arguments[-1]) or not all(map(operator.is_, given, arguments[-1]))
+    is_rebound = len(given) != len(arguments[-1]) or not all(
+        map(operator.is_, given, arguments[-1])
+    )
     if is_rebound or result is not None:
         mistake = f"`{name}[i] = ...` rebinds the list" if is_rebound else "it returned a value"
         raise RuntimeError(
@@ -83,7 +85,13 @@ def _run(op: str, attribute: str, function: Callable[..., Any], *arguments: Any)
 
 def forward_kernel(attribute: str, function: Callable[..., Any]) -> Callable[..., None]:
     def kernel(
-        parsed: Parsed, state: Any, context: _core.Context, is_train: bool, req: list[int], inputs: list[Any], outputs: list[Any]
+        parsed: Parsed,
+        state: Any,
+        context: _core.Context,
+        is_train: bool,
+        req: list[int],
+        inputs: list[Any],
+        outputs: list[Any],
     ) -> None:
         op = parsed.op
         for i, output in enumerate(outputs):
@@ -100,7 +108,13 @@ def forward_kernel(attribute: str, function: Callable[..., Any]) -> Callable[...
 
 def backward_kernel(function: Callable[..., Any]) -> Callable[..., None]:
     def kernel(
-        parsed: Parsed, state: Any, context: _core.Context, is_train: bool, req: list[int], arrays: list[Any], grads: list[Any]
+        parsed: Parsed,
+        state: Any,
+        context: _core.Context,
+        is_train: bool,
+        req: list[int],
+        arrays: list[Any],
+        grads: list[Any],
     ) -> None:
         op, start = parsed.op, context.num_visible_outputs
         parts = {

@@ -1,4 +1,4 @@
-"""An op that Python has added to. Each change makes a new definition, and old nodes keep the old."""
+"""An op that Python has added to. Each change makes a new definition; old nodes keep the old."""
 
 import dataclasses
 import functools
@@ -37,16 +37,24 @@ class Draft:
 
         def parse(values: list[Any]) -> Parsed:
             pairs = zip(declared, values, strict=True)
-            parsed = Parsed(self.name, {_core.keyword_for(p.name): p.finish(self.name, v) for p, v in pairs})
+            parsed = Parsed(
+                self.name, {_core.keyword_for(p.name): p.finish(self.name, v) for p, v in pairs}
+            )
             parsed.declares_dtypes = has_dtypes
             return parsed
 
         values = {f"{c.name}/{c.device}": c.value for c in chosen if not c.home}
-        return _core.define_fragment(self.library, self.name, self.doc, list(declared), {"FParseParams": parse, **values})
+        return _core.define_fragment(
+            self.library, self.name, self.doc, list(declared), {"FParseParams": parse, **values}
+        )
 
     def _chosen(self) -> list[Claim]:
         chosen = winners(self.name, self.claims)
-        donors = {c.home: None for c in chosen if c.home and c.slot in (KERNELS, GRADIENTS) and not c.is_own}
+        donors = {
+            c.home: None
+            for c in chosen
+            if c.home and c.slot in (KERNELS, GRADIENTS) and not c.is_own
+        }
         if not donors:
             return chosen
         asked = next((claim for claim in chosen if claim.name == "FResourceRequest"), None)
@@ -55,9 +63,15 @@ class Draft:
         mine = asked.value if asked and not asked.home else []
 
         def request(parsed: Parsed, num_inputs: int) -> list[int]:
-            return [*theirs(parsed, num_inputs), *(mine(parsed, num_inputs) if callable(mine) else mine)]
+            return [
+                *theirs(parsed, num_inputs),
+                *(mine(parsed, num_inputs) if callable(mine) else mine),
+            ]
 
-        return [*(c for c in chosen if c is not asked), Claim("FResourceRequest", "", 0, "", request)]
+        return [
+            *(c for c in chosen if c is not asked),
+            Claim("FResourceRequest", "", 0, "", request),
+        ]
 
     def compose(self, old: _core.Definition | None) -> _core.Definition:
         chosen = self._chosen()
@@ -76,7 +90,9 @@ class Draft:
 
 
 def _parts(
-    chosen: Sequence[Claim], fragment: _core.Definition, kernels_of: Callable[[_core.Definition], _core.Definition | None]
+    chosen: Sequence[Claim],
+    fragment: _core.Definition,
+    kernels_of: Callable[[_core.Definition], _core.Definition | None],
 ) -> list[tuple[_core.Definition, str, str, str]]:
     parts = []
     specific = {(claim.slot, claim.device) for claim in chosen if claim.device}
@@ -89,7 +105,11 @@ def _parts(
             if home is None and name == "FCreateOpState":
                 home = claim.home
             for found, device, _ in home.attributes if home else []:
-                is_wanted = device in (claim.device, "") if claim.device else (claim.slot, device) not in specific
+                is_wanted = (
+                    device in (claim.device, "")
+                    if claim.device
+                    else (claim.slot, device) not in specific
+                )
                 if home and found == name and is_wanted:
                     parts.append((home, name, device, claim.device or device))
     return parts
@@ -108,7 +128,9 @@ class Registration:
                 assert isinstance(found, Registration)
                 return found
             own = op._definition
-            place = next((v for name, _, v in own.attributes if name == "TRegisteredAt"), op.full_name)
+            place = next(
+                (v for name, _, v in own.attributes if name == "TRegisteredAt"), op.full_name
+            )
             claims = tuple(own_claims(own, place))
             return cls(Draft(own.library.name, own.name, own, claims=claims), op)
 
@@ -121,7 +143,9 @@ class Registration:
 
     def claim(self, new: Sequence[Claim], replace: bool) -> None:
         def edit(draft: Draft) -> dict[str, Any]:
-            clashes = [(old, claim) for old in draft.claims for claim in new if old.clashes_with(claim)]
+            clashes = [
+                (old, claim) for old in draft.claims for claim in new if old.clashes_with(claim)
+            ]
             if clashes and not replace:
                 old, claim = clashes[0]
                 raise ValueError(
@@ -130,6 +154,8 @@ class Registration:
                     "or pass replace=True"
                 )
             replaced = [old for old, claim in clashes if old.device == claim.device]
-            return {"claims": (*(c for c in draft.claims if not any(c is r for r in replaced)), *new)}
+            return {
+                "claims": (*(c for c in draft.claims if not any(c is r for r in replaced)), *new)
+            }
 
         self.change(edit)

@@ -64,7 +64,9 @@ def _broadcast(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[An
                     shape[axis] = size if shape[axis] == -1 else shape[axis]
         result.append(size)
     found = (tuple(full[rank - len(shape) :]) for full, shape in zip(padded, given, strict=True))
-    return [t and TensorType(next(found)) for t in inputs] + [TensorType(tuple(result))] * len(outputs)
+    return [t and TensorType(next(found)) for t in inputs] + [TensorType(tuple(result))] * len(
+        outputs
+    )
 
 
 def _compare(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[Any]:
@@ -103,7 +105,9 @@ READY_MADE: dict[str, Relation] = {
 def from_function(function: Callable[..., Any]) -> Relation:
     def relation(parsed: Parsed, inputs: list[Any], outputs: list[Any]) -> list[Any]:
         # Arithmetic on a size of -1 would give nonsense, so a shape is whole or unknown.
-        mine = [t and (t if _is_whole(t.shape) else t._replace(shape=None)) for t in inputs + outputs]
+        mine = [
+            t and (t if _is_whole(t.shape) else t._replace(shape=None)) for t in inputs + outputs
+        ]
         given, results = mine[: len(inputs)], mine[len(inputs) :]
         is_complete = all(t.shape is not None and t.dtype is not None for t in given if t)
         try:
@@ -116,7 +120,9 @@ def from_function(function: Callable[..., Any]) -> Relation:
         if result is not None:
             results = list(result) if type(result) in (list, tuple) else [result]
         found = given + results
-        if len(found) != len(mine) or not all(isinstance(t, TensorType) for t, old in zip(found, mine, strict=True) if old):
+        if len(found) != len(mine) or not all(
+            isinstance(t, TensorType) for t, old in zip(found, mine, strict=True) if old
+        ):
             raise TypeError(
                 f"{parsed.op}: a type relation must leave a TensorType for each of the "
                 f"{len(inputs)} inputs and {len(outputs)} outputs; got {found!r:.300}"
@@ -126,7 +132,9 @@ def from_function(function: Callable[..., Any]) -> Relation:
     return relation
 
 
-def _solve(relations: Sequence[Relation], parsed: Parsed, shapes: list[Any], dtypes: list[Any], start: int) -> list[Any]:
+def _solve(
+    relations: Sequence[Relation], parsed: Parsed, shapes: list[Any], dtypes: list[Any], start: int
+) -> list[Any]:
     types = [None if s is ... else TensorType(s, d) for s, d in zip(shapes, dtypes, strict=True)]
     types = [None if d is ... else t for t, d in zip(types, dtypes, strict=True)]
     # The second round passes on to each relation what the later ones found.
@@ -134,19 +142,27 @@ def _solve(relations: Sequence[Relation], parsed: Parsed, shapes: list[Any], dty
         found = relation(parsed, types[:start], types[start:])
         what = f"{parsed.op}: a type relation's"
         types = [
-            old and TensorType(_merged([_core.as_shape(new.shape, f"{what} shape"), old.shape]), old.dtype if new.dtype is None else _core.as_dtype(new.dtype, f"{what} dtype"))
+            old
+            and TensorType(
+                _merged([_core.as_shape(new.shape, f"{what} shape"), old.shape]),
+                old.dtype if new.dtype is None else _core.as_dtype(new.dtype, f"{what} dtype"),
+            )
             for old, new in zip(types, found, strict=True)
         ]
     return types
 
 
 def inference_functions(relations: Sequence[Relation]) -> dict[str, Callable[..., list[Any]]]:
-    def infer_shape(parsed: Parsed, inputs: list[Any], outputs: list[Any], dtypes: list[Any]) -> list[Any]:
+    def infer_shape(
+        parsed: Parsed, inputs: list[Any], outputs: list[Any], dtypes: list[Any]
+    ) -> list[Any]:
         shapes = inputs + outputs
         types = _solve(relations, parsed, shapes, dtypes or [None] * len(shapes), len(inputs))
         return [t and t.shape for t in types]
 
-    def infer_type(parsed: Parsed, inputs: list[Any], outputs: list[Any], shapes: list[Any]) -> list[Any]:
+    def infer_type(
+        parsed: Parsed, inputs: list[Any], outputs: list[Any], shapes: list[Any]
+    ) -> list[Any]:
         dtypes, start = inputs + outputs, len(inputs)
         shapes = shapes or [None] * len(dtypes)
         is_ready_made = all(relation in READY_MADE.values() for relation in relations)
@@ -156,7 +172,10 @@ def inference_functions(relations: Sequence[Relation]) -> dict[str, Callable[...
             return [first] * len(tied) + [bool] * (len(dtypes) - len(tied))
         found = [t and t.dtype for t in _solve(relations, parsed, shapes, dtypes, start)]
         # Only when a relation has had its full say is it known to leave a dtype open.
-        has_spoken = all(s is ... or (_is_whole(s) and d is not None) for s, d in zip(shapes[:start], inputs, strict=True))
+        has_spoken = all(
+            s is ... or (_is_whole(s) and d is not None)
+            for s, d in zip(shapes[:start], inputs, strict=True)
+        )
         first = next((d for d in found[:start] if d is not None), np.float32)
         return [first if d is None and has_spoken else d for d in found]
 

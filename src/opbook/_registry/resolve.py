@@ -61,8 +61,8 @@ def _state_claims(op: str, kernels: Sequence[Claim], state: Claim | None) -> Ite
     if len(homes) > 1:
         first, second, *_ = homes.values()
         raise ValueError(
-            f"{op}: an op has one state, but {first.name} from {first.place} and {second.name} from "
-            f"{second.place} each need their own. Take both from one op"
+            f"{op}: an op has one state, but {first.name} from {first.place} and {second.name} "
+            f"from {second.place} each need their own. Take both from one op"
         )
     for home, claim in homes.items():
         yield claim._replace(name="FCreateOpState", device="")
@@ -74,9 +74,15 @@ def winners(op: str, claims: Sequence[Claim]) -> list[Claim]:
     chosen = _strongest(claims)
     forward = [claim for claim in chosen if claim.slot == KERNELS]
     gradient = [claim for claim in chosen if claim.slot == GRADIENTS]
-    if len(gradient) > 1 and any("FGradient" in (names_in(c.home) if c.home else [c.name]) for c in gradient):
-        raise ValueError(f"{op}: FBackward cannot be set for one device while the op has an FGradient")
-    backward = [c for c in gradient if "FGradient" not in (names_in(c.home) if c.home else [c.name])]
+    if len(gradient) > 1 and any(
+        "FGradient" in (names_in(c.home) if c.home else [c.name]) for c in gradient
+    ):
+        raise ValueError(
+            f"{op}: FBackward cannot be set for one device while the op has an FGradient"
+        )
+    backward = [
+        c for c in gradient if "FGradient" not in (names_in(c.home) if c.home else [c.name])
+    ]
 
     dropped: set[str] = set()
     if not all(claim.is_own for claim in forward):

@@ -23,8 +23,8 @@ Dim opbook_sim_thread, opbook_sim_block, opbook_sim_block_size, opbook_sim_grid_
 namespace opbook::sim {
 namespace {
 
-Registers registers{&opbook_sim_thread, &opbook_sim_block, &opbook_sim_block_size,
-                    &opbook_sim_grid_size, 0, 0, 0};
+Registers registers{
+    &opbook_sim_thread, &opbook_sim_block, &opbook_sim_block_size, &opbook_sim_grid_size, 0, 0, 0};
 Padded<char[kMaxSharedBytes]> dynamic_shared;
 
 std::vector<SharedArray>& OuterShared() {
@@ -33,7 +33,8 @@ std::vector<SharedArray>& OuterShared() {
 }
 
 inline void Note(const void* address, size_t bytes, Access kind, bool must_align, const void* pc) {
-  const bool is_local = registers.stack && reinterpret_cast<uintptr_t>(address) - registers.stack < kStackBytes;
+  const bool is_local =
+      registers.stack && reinterpret_cast<uintptr_t>(address) - registers.stack < kStackBytes;
   if (!is_local && engine && bytes) engine->access(address, bytes, kind, must_align, pc);
 }
 
@@ -64,10 +65,10 @@ void StopUnless(bool is_fine) {
 void Run(const Config& config, const char* kernel, void (*thread)(const void*),
          const void* arguments, size_t bytes) {
   const auto plain = [](dim3 size) { return Dim{size.x, size.y, size.z}; };
-  StopUnless(Connected().launch({plain(config.grid), plain(config.block), config.shared_bytes,
-                                 shared_limit, config.stream, kernel, thread, arguments, bytes,
-                                 &registers, dynamic_shared.value, OuterShared().data(),
-                                 OuterShared().size()}));
+  StopUnless(
+      Connected().launch({plain(config.grid), plain(config.block), config.shared_bytes,
+                          shared_limit, config.stream, kernel, thread, arguments, bytes, &registers,
+                          dynamic_shared.value, OuterShared().data(), OuterShared().size()}));
 }
 
 bool DeclareShared(const SharedArray& array) {
@@ -83,7 +84,9 @@ void* DynamicShared() { return dynamic_shared.value; }
 void EnterKernel(const char* name) { InKernel(name); }
 void ReachEnd() { engine->reach_end(); }
 
-int Barrier(bool vote, int* voters) { return InKernel("__syncthreads").barrier(vote, voters, CALLER); }
+int Barrier(bool vote, int* voters) {
+  return InKernel("__syncthreads").barrier(vote, voters, CALLER);
+}
 
 uint64_t Meet(Collective kind, unsigned mask, uint64_t value, int lane) {
   return InKernel("a warp function").collective(kind, mask, value, lane, CALLER);
@@ -93,8 +96,12 @@ void NoteAtomic(const void* address, size_t bytes) {
   InKernel("an atomic").access(address, bytes, Access::kAtomic, true, CALLER);
 }
 
-void ReadUnseen(void* value, const void* address, size_t bytes) { std::memcpy(value, address, bytes); }
-void WriteUnseen(void* address, const void* value, size_t bytes) { std::memcpy(address, value, bytes); }
+void ReadUnseen(void* value, const void* address, size_t bytes) {
+  std::memcpy(value, address, bytes);
+}
+void WriteUnseen(void* address, const void* value, size_t bytes) {
+  std::memcpy(address, value, bytes);
+}
 
 }  // namespace opbook::sim
 
@@ -124,17 +131,18 @@ void* opbook_sim_memset(void* to, int byte, size_t bytes) {
 
 [[noreturn]] void opbook_sim_assert_fail(const char* text, const char* file, unsigned line,
                                          const char* function) {
-  if (IsInKernel()) engine->report("failed assert", ("fails assert(" + std::string(text) + ")").c_str());
+  if (IsInKernel())
+    engine->report("failed assert", ("fails assert(" + std::string(text) + ")").c_str());
   __assert_fail(text, file, line, function);
 }
 
 // A library for the CPU has no use for the rest, and its user may link the real sanitizers.
 #if defined(OPBOOK_DETAIL_DEVICE_ONLY)
 
-#define HOOKS(bytes)                                                                              \
-  void __tsan_read##bytes(void* at) { Note(at, bytes, Access::kRead, true, CALLER); }             \
-  void __tsan_write##bytes(void* at) { Note(at, bytes, Access::kWrite, true, CALLER); }           \
-  void __tsan_unaligned_read##bytes(void* at) { Note(at, bytes, Access::kRead, false, CALLER); }  \
+#define HOOKS(bytes)                                                                             \
+  void __tsan_read##bytes(void* at) { Note(at, bytes, Access::kRead, true, CALLER); }            \
+  void __tsan_write##bytes(void* at) { Note(at, bytes, Access::kWrite, true, CALLER); }          \
+  void __tsan_unaligned_read##bytes(void* at) { Note(at, bytes, Access::kRead, false, CALLER); } \
   void __tsan_unaligned_write##bytes(void* at) { Note(at, bytes, Access::kWrite, false, CALLER); }
 HOOKS(1)
 HOOKS(2)
@@ -160,31 +168,33 @@ void __tsan_func_entry(void*) {
 }
 
 // The host's atomics, as in std::shared_ptr, are calls to the sanitizer's runtime too.
-#define CHANGE(bits, name, builtin)                                                       \
+#define CHANGE(bits, name, builtin)                                                            \
   uint##bits##_t __tsan_atomic##bits##_##name(uint##bits##_t* at, uint##bits##_t value, int) { \
-    return builtin(at, value, __ATOMIC_SEQ_CST);                                          \
+    return builtin(at, value, __ATOMIC_SEQ_CST);                                               \
   }
-#define SWAP_IF(bits, name)                                                                       \
-  int __tsan_atomic##bits##_##name(uint##bits##_t* at, uint##bits##_t* old, uint##bits##_t value, int, int) { \
+#define SWAP_IF(bits, name)                                                                        \
+  int __tsan_atomic##bits##_##name(uint##bits##_t* at, uint##bits##_t* old, uint##bits##_t value,  \
+                                   int, int) {                                                     \
     return __atomic_compare_exchange_n(at, old, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST); \
   }
-#define ATOMICS(bits)                                                                       \
-  uint##bits##_t __tsan_atomic##bits##_load(uint##bits##_t* at, int) {                      \
-    return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                           \
-  }                                                                                         \
-  void __tsan_atomic##bits##_store(uint##bits##_t* at, uint##bits##_t value, int) {         \
-    __atomic_store_n(at, value, __ATOMIC_SEQ_CST);                                          \
-  }                                                                                         \
-  uint##bits##_t __tsan_atomic##bits##_compare_exchange_val(uint##bits##_t* at, uint##bits##_t old, uint##bits##_t value, int, int) { \
-    return __sync_val_compare_and_swap(at, old, value);                                     \
-  }                                                                                         \
-  CHANGE(bits, exchange, __atomic_exchange_n)                                               \
-  CHANGE(bits, fetch_add, __atomic_fetch_add)                                               \
-  CHANGE(bits, fetch_sub, __atomic_fetch_sub)                                               \
-  CHANGE(bits, fetch_and, __atomic_fetch_and)                                               \
-  CHANGE(bits, fetch_or, __atomic_fetch_or)                                                 \
-  CHANGE(bits, fetch_xor, __atomic_fetch_xor)                                               \
-  SWAP_IF(bits, compare_exchange_strong)                                                    \
+#define ATOMICS(bits)                                                               \
+  uint##bits##_t __tsan_atomic##bits##_load(uint##bits##_t* at, int) {              \
+    return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                   \
+  }                                                                                 \
+  void __tsan_atomic##bits##_store(uint##bits##_t* at, uint##bits##_t value, int) { \
+    __atomic_store_n(at, value, __ATOMIC_SEQ_CST);                                  \
+  }                                                                                 \
+  uint##bits##_t __tsan_atomic##bits##_compare_exchange_val(                        \
+      uint##bits##_t* at, uint##bits##_t old, uint##bits##_t value, int, int) {     \
+    return __sync_val_compare_and_swap(at, old, value);                             \
+  }                                                                                 \
+  CHANGE(bits, exchange, __atomic_exchange_n)                                       \
+  CHANGE(bits, fetch_add, __atomic_fetch_add)                                       \
+  CHANGE(bits, fetch_sub, __atomic_fetch_sub)                                       \
+  CHANGE(bits, fetch_and, __atomic_fetch_and)                                       \
+  CHANGE(bits, fetch_or, __atomic_fetch_or)                                         \
+  CHANGE(bits, fetch_xor, __atomic_fetch_xor)                                       \
+  SWAP_IF(bits, compare_exchange_strong)                                            \
   SWAP_IF(bits, compare_exchange_weak)
 ATOMICS(8)
 ATOMICS(16)
@@ -207,9 +217,11 @@ struct UbsanBounds {
 void __ubsan_handle_out_of_bounds(const UbsanBounds* data, uintptr_t raw) {
   if (!IsInKernel()) return;
   const bool is_signed = data->index->info & 1, is_wide = data->index->info >> 1 >= 6;
-  const int64_t index = is_signed && !is_wide ? int64_t{static_cast<int32_t>(raw)} : static_cast<int64_t>(raw);
+  const int64_t index =
+      is_signed && !is_wide ? int64_t{static_cast<int32_t>(raw)} : static_cast<int64_t>(raw);
   const char* type = data->array->name;
-  engine->report("out-of-bounds access", ("uses index " + std::to_string(index) + " in an array of type " + type).c_str());
+  engine->report("out-of-bounds access",
+                 ("uses index " + std::to_string(index) + " in an array of type " + type).c_str());
 }
 
 // A GPU would give some number. This CPU would end the process.

@@ -25,8 +25,8 @@ cudaError_t Copy(const char* function, void* to, const void* from, size_t bytes,
   const bool reads = is_on_device(from, cudaMemcpyDeviceToHost);
   const bool writes = is_on_device(to, cudaMemcpyHostToDevice);
   const void* host = !reads ? from : !writes ? to : nullptr;
-  StopUnless(Connected().transfer({function, reads ? from : nullptr, writes ? to : nullptr, host,
-                                   bytes, stream, is_blocking}));
+  StopUnless(Connected().transfer(
+      {function, reads ? from : nullptr, writes ? to : nullptr, host, bytes, stream, is_blocking}));
   std::memmove(to, from, bytes);
   return cudaSuccess;
 }
@@ -47,28 +47,41 @@ cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); 
 cudaError_t cudaPeekAtLastError() { return last_error; }
 
 const char* cudaGetErrorName(cudaError_t error) {
-  return error == cudaSuccess ? "cudaSuccess" : error == cudaErrorInvalidValue ? "cudaErrorInvalidValue" : "cudaErrorMemoryAllocation";
+  return error == cudaSuccess             ? "cudaSuccess"
+         : error == cudaErrorInvalidValue ? "cudaErrorInvalidValue"
+                                          : "cudaErrorMemoryAllocation";
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
-  return error == cudaSuccess ? "no error" : error == cudaErrorInvalidValue ? "invalid argument" : "out of memory";
+  return error == cudaSuccess             ? "no error"
+         : error == cudaErrorInvalidValue ? "invalid argument"
+                                          : "out of memory";
 }
 
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return device ? Failed(cudaErrorInvalidValue) : cudaSuccess; }
+cudaError_t cudaSetDevice(int device) {
+  return device ? Failed(cudaErrorInvalidValue) : cudaSuccess;
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"opbook.sim", kUsualSharedBytes, kMaxSharedBytes, 32, 1024, 2048, 4, 9, 0,
-                 {1024, 1024, 64}, {0x7fffffff, 65535, 65535}};
+  *properties = {
+      "opbook.sim",     kUsualSharedBytes,         kMaxSharedBytes, 32, 1024, 2048, 4, 9, 0,
+      {1024, 1024, 64}, {0x7fffffff, 65535, 65535}};
   return cudaSetDevice(device);
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   cudaDeviceProp all;
   const cudaError_t status = cudaGetDeviceProperties(&all, device);
-  const int values[] = {all.maxThreadsPerBlock, kUsualSharedBytes, kMaxSharedBytes, all.warpSize,
-                        all.multiProcessorCount, all.maxThreadsPerMultiProcessor, all.major, all.minor};
+  const int values[] = {all.maxThreadsPerBlock,
+                        kUsualSharedBytes,
+                        kMaxSharedBytes,
+                        all.warpSize,
+                        all.multiProcessorCount,
+                        all.maxThreadsPerMultiProcessor,
+                        all.major,
+                        all.minor};
   *value = values[attribute];
   return status;
 }
@@ -85,12 +98,14 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 }
 
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t stream) {
-  StopUnless(Connected().transfer({"cudaMallocAsync", nullptr, nullptr, nullptr, 0, stream, false}));
+  StopUnless(
+      Connected().transfer({"cudaMallocAsync", nullptr, nullptr, nullptr, 0, stream, false}));
   return cudaMalloc(memory, bytes);
 }
 
 cudaError_t cudaFree(void* memory) {
-  return !memory || (engine && engine->release(memory)) ? cudaSuccess : Failed(cudaErrorInvalidValue);
+  return !memory || (engine && engine->release(memory)) ? cudaSuccess
+                                                        : Failed(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return cudaFree(memory); }
@@ -135,4 +150,3 @@ cudaError_t SetKernelAttribute(cudaFuncAttribute attribute, int value) {
 }
 
 }  // namespace opbook_sim_api
-

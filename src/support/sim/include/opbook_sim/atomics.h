@@ -23,23 +23,23 @@ __forceinline__ T Atomic(T* address, Change change) {
 
 }  // namespace opbook::sim
 
-#define OPBOOK_SIM_ATOMIC(name, T, result)                                \
-  __forceinline__ T name(T* address, T v) {                               \
+#define OPBOOK_SIM_ATOMIC(name, T, result)                                                    \
+  __forceinline__ T name(T* address, T v) {                                                   \
     return opbook::sim::Atomic(address, [&]([[maybe_unused]] T old) -> T { return result; }); \
-  }                                                                       \
-  __forceinline__ T name##_block(T* address, T v) { return name(address, v); } \
+  }                                                                                           \
+  __forceinline__ T name##_block(T* address, T v) { return name(address, v); }                \
   __forceinline__ T name##_system(T* address, T v) { return name(address, v); }
 
-#define OPBOOK_SIM_ATOMIC_CAS(T)                                                            \
-  __forceinline__ T atomicCAS(T* address, T expected, T v) {                                \
+#define OPBOOK_SIM_ATOMIC_CAS(T)                                                           \
+  __forceinline__ T atomicCAS(T* address, T expected, T v) {                               \
     return opbook::sim::Atomic(address, [&](T old) { return old == expected ? v : old; }); \
   }
 
-#define OPBOOK_SIM_ORDERED_ATOMICS(T)                 \
-  OPBOOK_SIM_ATOMIC(atomicMin, T, v < old ? v : old)  \
-  OPBOOK_SIM_ATOMIC(atomicMax, T, v > old ? v : old)  \
-  OPBOOK_SIM_ATOMIC(atomicAnd, T, (old & v))          \
-  OPBOOK_SIM_ATOMIC(atomicOr, T, (old | v))           \
+#define OPBOOK_SIM_ORDERED_ATOMICS(T)                \
+  OPBOOK_SIM_ATOMIC(atomicMin, T, v < old ? v : old) \
+  OPBOOK_SIM_ATOMIC(atomicMax, T, v > old ? v : old) \
+  OPBOOK_SIM_ATOMIC(atomicAnd, T, (old & v))         \
+  OPBOOK_SIM_ATOMIC(atomicOr, T, (old | v))          \
   OPBOOK_SIM_ATOMIC(atomicXor, T, (old ^ v))
 
 #define OPBOOK_SIM_INTEGER_ATOMICS(T)      \

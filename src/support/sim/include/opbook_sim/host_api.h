@@ -83,13 +83,15 @@ cudaError_t cudaMallocAsync(T** memory, size_t bytes, cudaStream_t stream) {
 template <class T>
 cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t offset = 0,
                                cudaMemcpyKind kind = cudaMemcpyHostToDevice) {
-  return CopySymbol(&symbol, sizeof symbol, offset, const_cast<void*>(from), bytes, kind, true, nullptr, true);
+  return CopySymbol(&symbol, sizeof symbol, offset, const_cast<void*>(from), bytes, kind, true,
+                    nullptr, true);
 }
 template <class T>
 cudaError_t cudaMemcpyToSymbolAsync(T& symbol, const void* from, size_t bytes, size_t offset = 0,
                                     cudaMemcpyKind kind = cudaMemcpyHostToDevice,
                                     cudaStream_t stream = nullptr) {
-  return CopySymbol(&symbol, sizeof symbol, offset, const_cast<void*>(from), bytes, kind, true, stream, false);
+  return CopySymbol(&symbol, sizeof symbol, offset, const_cast<void*>(from), bytes, kind, true,
+                    stream, false);
 }
 template <class T>
 cudaError_t cudaMemcpyFromSymbol(void* to, T& symbol, size_t bytes, size_t offset = 0,

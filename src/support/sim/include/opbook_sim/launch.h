@@ -50,7 +50,9 @@ template <class Kernel, class... Args>
 void RunWith(const Config& config, const char* name, Kernel kernel, Args... args) {
   const auto thread = [=] { kernel(args...); };
   using Thread = decltype(thread);
-  Run(config, name, [](const void* self) { (*static_cast<Thread*>(self))(); }, &thread, sizeof thread);
+  Run(
+      config, name, [](const void* self) { (*static_cast<Thread*>(self))(); }, &thread,
+      sizeof thread);
 }
 
 // For a kernel that is one known function. Arguments such as 0 and {1, 2} convert as in a call.

@@ -71,7 +71,9 @@ T Pick(T a, T b, bool wants_less) {
 }
 
 // A GPU's conversion saturates, and turns NaN into zero.
-inline int ToInt(double whole) { return whole != whole ? 0 : fmin(fmax(whole, -0x1p31), 0x1p31 - 1); }
+inline int ToInt(double whole) {
+  return whole != whole ? 0 : fmin(fmax(whole, -0x1p31), 0x1p31 - 1);
+}
 
 }  // namespace opbook::sim
 
@@ -104,7 +106,7 @@ inline unsigned __brev(unsigned x) {
 }
 
 // Overloads and not a template, so that they win over std::min where both are in sight.
-#define OPBOOK_SIM_MIN_MAX(A, B, Both)                                                  \
+#define OPBOOK_SIM_MIN_MAX(A, B, Both)                                      \
   inline Both min(A a, B b) { return opbook::sim::Pick<Both>(a, b, true); } \
   inline Both max(A a, B b) { return opbook::sim::Pick<Both>(a, b, false); }
 #define OPBOOK_SIM_MIN_MAX_PAIR(Weak, Strong) \
@@ -120,15 +122,15 @@ OPBOOK_SIM_MIN_MAX_PAIR(float, double)
 #undef OPBOOK_SIM_MIN_MAX
 
 // There are no caches here, so a hint about one changes nothing.
-#define OPBOOK_SIM_LOAD(name)            \
-  template <class T>                     \
+#define OPBOOK_SIM_LOAD(name)             \
+  template <class T>                      \
   __forceinline__ T name(const T* from) { \
-    return *from;                        \
+    return *from;                         \
   }
-#define OPBOOK_SIM_STORE(name)                                \
-  template <class T>                                          \
+#define OPBOOK_SIM_STORE(name)                                    \
+  template <class T>                                              \
   __forceinline__ void name(T* to, std::common_type_t<T> value) { \
-    *to = value;                                              \
+    *to = value;                                                  \
   }
 OPBOOK_SIM_LOAD(__ldg)
 OPBOOK_SIM_LOAD(__ldca)

@@ -14,36 +14,32 @@ __forceinline__ void MoveWhole(void* to, const void* from) {
 
 }  // namespace opbook::sim
 
-#define OPBOOK_SIM_MOVES_WHOLE(Vector)                                                           \
-  Vector() = default;                                                                            \
-  __forceinline__ Vector(const Vector& other) {                                                  \
-    opbook::sim::MoveWhole<sizeof(Vector)>(this, &other);                                        \
-  }                                                                                              \
-  __forceinline__ Vector& operator=(const Vector& other) {                                       \
-    opbook::sim::MoveWhole<sizeof(Vector)>(this, &other);                                        \
-    return *this;                                                                                \
+#define OPBOOK_SIM_MOVES_WHOLE(Vector)                     \
+  Vector() = default;                                      \
+  __forceinline__ Vector(const Vector& other) {            \
+    opbook::sim::MoveWhole<sizeof(Vector)>(this, &other);  \
+  }                                                        \
+  __forceinline__ Vector& operator=(const Vector& other) { \
+    opbook::sim::MoveWhole<sizeof(Vector)>(this, &other);  \
+    return *this;                                          \
   }
 
-#define OPBOOK_SIM_VECTORS(name, T)                                                              \
-  struct name##1 {                                                                               \
-    T x;                                                                                         \
-  };                                                                                             \
-  struct alignas(2 * sizeof(T)) name##2 {                                                        \
-    T x, y;                                                                                      \
-    constexpr name##2(T x, T y = 0) : x(x), y(y) {}                                              \
-    OPBOOK_SIM_MOVES_WHOLE(name##2)                                                              \
-  };                                                                                             \
-  struct name##3 {                                                                               \
-    T x, y, z;                                                                                   \
-  };                                                                                             \
-  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 {                                   \
-    T x, y, z, w;                                                                                \
-    constexpr name##4(T x, T y = 0, T z = 0, T w = 0) : x(x), y(y), z(z), w(w) {}                \
-    OPBOOK_SIM_MOVES_WHOLE(name##4)                                                              \
-  };                                                                                             \
-  inline name##1 make_##name##1(T x) { return {x}; }                                             \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                                     \
-  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }                             \
+#define OPBOOK_SIM_VECTORS(name, T)                                               \
+  struct name##1 { T x; };                                                        \
+  struct alignas(2 * sizeof(T)) name##2 {                                         \
+    T x, y;                                                                       \
+    constexpr name##2(T x, T y = 0) : x(x), y(y) {}                               \
+    OPBOOK_SIM_MOVES_WHOLE(name##2)                                               \
+  };                                                                              \
+  struct name##3 { T x, y, z; };                                                  \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 {                    \
+    T x, y, z, w;                                                                 \
+    constexpr name##4(T x, T y = 0, T z = 0, T w = 0) : x(x), y(y), z(z), w(w) {} \
+    OPBOOK_SIM_MOVES_WHOLE(name##4)                                               \
+  };                                                                              \
+  inline name##1 make_##name##1(T x) { return {x}; }                              \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                      \
+  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }              \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 
 OPBOOK_SIM_VECTORS(char, signed char)
