@@ -164,10 +164,10 @@ def test_cxx_calls_an_op_by_name(lib):
 
 def test_nested_random_ops_follow_the_outer_key(lib):
     draws = []
-    builder = register_op("draw").set_attr("FResourceRequest", ["random"])
+    builder = register_op("nested_draw").set_attr("FResourceRequest", ["random"])
     builder.set_attr("FCompute", lambda a, c, i, r, o: draws.append(c.random_uniform(1)[0]))
     for _ in range(2):
-        lib.twice(X, callee="draw", key=5)
+        lib.twice(X, callee="nested_draw", key=5)
     assert draws[:2] == draws[2:] and draws[0] != draws[1]
 
 

@@ -296,10 +296,10 @@ def test_a_saved_graph_names_it(tmp_path):
 
 
 def test_an_op_may_shadow_a_builtin_one():
-    op = register_op("tanh").op
-    assert opbook.get_op("tanh") is op and opbook.get_op("opbook::tanh") is opbook.ops.tanh
+    op = register_op("sum_like").op
+    assert opbook.get_op("sum_like") is op and opbook.get_op("opbook::sum_like") is opbook.ops.sum_like
     opbook.unregister_op(op)
-    assert opbook.get_op("tanh") is opbook.ops.tanh
+    assert opbook.get_op("sum_like") is opbook.ops.sum_like
 
 
 @pytest.fixture
