@@ -48,6 +48,6 @@ _opbook_add_tuned_builds(ops ops_settings opbook/lib ${op_sources})
 
 install(TARGETS _core LIBRARY DESTINATION opbook)
 install(TARGETS opbook ops LIBRARY DESTINATION opbook/lib RUNTIME DESTINATION opbook/lib)
-install(DIRECTORY include cmake src/support DESTINATION opbook)
+install(DIRECTORY include cmake src/support src/hosts DESTINATION opbook)
 # Their builds for a device are made on first use.
 install(DIRECTORY src/ops/ DESTINATION opbook/lib/ops)

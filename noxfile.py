@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 WHEEL_INPUTS = ["pyproject.toml", "CMakeLists.txt", "cmake", "include", "src"]
 CXX_FOLDERS = ["include", "src", "cookbook", "tests", "benchmarks", "docs"]
+IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 
 
 def files_under(names: list[str]) -> list[Path]:
@@ -48,6 +49,17 @@ def install(session: nox.Session, *groups: str) -> None:
     marker.write_text(str(built))
 
 
+def real_mxnet(session: nox.Session, group: str) -> str:
+    """A Python with that MXNet, which does not import beside a current NumPy."""
+    python = ROOT / ".nox" / f"_{group}" / "bin" / "python"
+    if not python.exists():
+        old = sys.executable if sys.version_info[:2] == (3, 11) else "python3.11"
+        session.run(old, "-m", "venv", python.parents[1], external=True)
+    packages = nox.project.dependency_groups(PROJECT, group)
+    session.run(python, "-m", "pip", "install", *packages, external=True, silent=True)
+    return str(python)
+
+
 @nox.session
 def cookbook(session: nox.Session) -> None:
     """Compile each chapter, CUDA too, and run its notebooks and checks. Add `-- 01` for one."""
@@ -59,13 +71,13 @@ def cookbook(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the test suite. Arguments after `--` go to pytest."""
     install(session, "tests", "nvcc", "cupy")
-    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
+    session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
 @nox.session
 def docs(session: nox.Session) -> None:
     """Build the site in docs/_build/html, running every page."""
-    install(session, "docs", "nvcc")
+    install(session, "docs", "hosts", "nvcc")
     session.run("sphinx-build", "-W", "--keep-going", "--fresh-env", "docs", "docs/_build/html")
 
 
@@ -90,7 +102,10 @@ def packaging(session: nox.Session) -> None:
     """Install opbook from a wheel, an sdist and git, and a copied chapter on top of each."""
     install(session, "tests", "nvcc")
     session.run(
-        "pytest", "tests/packaging", *session.posargs, env={"OPBOOK_WHEEL": str(wheel(session))}
+        "pytest",
+        "tests/packaging",
+        *(session.posargs or IN_PARALLEL),
+        env={"OPBOOK_WHEEL": str(wheel(session))},
     )
 
 
@@ -98,15 +113,19 @@ def packaging(session: nox.Session) -> None:
 def oracle(session: nox.Session) -> None:
     """Compare the cookbook's ops with PyTorch's and real MXNet's. MXNet needs Python 3.11."""
     install(session, "oracle")
-    # MXNet does not import beside a current NumPy, so it has an environment of its own.
-    home = Path(session.virtualenv.location) / "mxnet"
-    python = home / "bin" / "python"
-    if not python.exists():
-        old = sys.executable if sys.version_info[:2] == (3, 11) else "python3.11"
-        session.run(old, "-m", "venv", home, external=True)
-    packages = nox.project.dependency_groups(PROJECT, "mxnet")
-    session.run(python, "-m", "pip", "install", *packages, external=True, silent=True)
-    session.run("pytest", "tests/oracle", *session.posargs, env={"MXNET_PYTHON": str(python)})
+    variables = {"MXNET_PYTHON": real_mxnet(session, "mxnet")}
+    session.run("pytest", "tests/oracle", *session.posargs, env=variables)
+
+
+@nox.session
+def frameworks(session: nox.Session) -> None:
+    """Run every op in PyTorch, JAX, TVM, MXNet and C, and on Dask. MXNet needs Python 3.11."""
+    install(session, "tests", "hosts", "notebooks")
+    variables = {
+        "MXNET_PYTHON": real_mxnet(session, "mxnet"),
+        "MXNET2_PYTHON": real_mxnet(session, "mxnet2"),
+    }
+    session.run("pytest", "tests/frameworks", *(session.posargs or IN_PARALLEL), env=variables)
 
 
 @nox.session
@@ -122,6 +141,8 @@ def gpu(session: nox.Session) -> None:
         with session.chdir(notebook.parent):
             session.run("pytest", "-k", "cuda")
     session.run("python", "benchmarks/gpu.py")
+    session.install("torch")
+    session.run("pytest", "tests/frameworks/test_torch_eager.py", "-k", "on_a_gpu")
 
 
 @nox.session
@@ -135,5 +156,5 @@ def seeds(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Measure speed against peers. Add `-- --save` to update the figures in the docs."""
-    install(session, "bench")
+    install(session, "bench", "hosts")
     session.run("python", "benchmarks/run.py", *session.posargs)

@@ -16,6 +16,7 @@ import numpy as np
 import pybind11
 import simulator
 
+import hosts
 from opbook import _core
 
 
@@ -38,7 +39,7 @@ def main() -> None:
     machine = describe_machine()
     print(machine)
     results = []
-    for suite in (calls, edit_loop, checkers, simulator):
+    for suite in (calls, hosts, edit_loop, checkers, simulator):
         for row in suite.run():
             results.append(dataclasses.asdict(row))
             verdict = "met" if row.target and row.ratio <= row.target else "MISSED"

@@ -261,7 +261,7 @@ def test_mistakes_in_an_attribute_are_named(name, function, words):
 def test_replacing_and_removing_leave_bound_graphs_working():
     helper = register_op("doubler").set_attr("FCompute", kernel(lambda x: 2 * x))
     first = shift(1)
-    by_name = lambda n, g: [opbook.get_op("doubler")(g[0] * n.inputs[0])]  # noqa: E731
+    by_name = lambda n, g: [opbook.get_op("doubler")(g[0] * n.inputs[0])]
     opbook.register_op_attr(first, "FGradient", by_name, 11)
     executor = first(Variable("x")).bind({"x": X})
     second = shift(2)
@@ -297,7 +297,9 @@ def test_a_saved_graph_names_it(tmp_path):
 
 def test_an_op_may_shadow_a_builtin_one():
     op = register_op("sum_like").op
-    assert opbook.get_op("sum_like") is op and opbook.get_op("opbook::sum_like") is opbook.ops.sum_like
+    assert (
+        opbook.get_op("sum_like") is op and opbook.get_op("opbook::sum_like") is opbook.ops.sum_like
+    )
     opbook.unregister_op(op)
     assert opbook.get_op("sum_like") is opbook.ops.sum_like
 

@@ -1,12 +1,14 @@
 """Compiles each chapter, executes its notebooks, runs its tests, and prints what passed."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,6 +19,11 @@ import opbook
 
 COOKBOOK = Path(__file__).parent.parent / "cookbook"
 CELL_SECONDS = 600
+HOSTS = {"torch": "PyTorch", "jax": "JAX", "tvm": "TVM"}
+
+
+class LeftOut(Exception):
+    """The step needs a framework, which this task does not install."""
 
 
 class Unavailable(Exception):
@@ -38,6 +45,11 @@ def compile_with_nvcc(chapter: Path) -> str:
 
 
 def run_notebook(page: Path) -> str:
+    imported = re.findall(r"^import (\w+)$", page.read_text(), re.MULTILINE)
+    if absent := [
+        name for module, name in HOSTS.items() if module in imported and not find_spec(module)
+    ]:
+        raise LeftOut(f"{', '.join(absent)}: see ./nox -s frameworks")
     notebook = jupytext.read(page, fmt="md:myst")
     cells = sum(cell.cell_type == "code" for cell in notebook.cells)
     if not cells:
@@ -87,6 +99,8 @@ def main(prefixes: list[str]) -> int:
             start = time.perf_counter()
             try:
                 result, detail = "passed", step()
+            except LeftOut as reason:
+                result, detail = "left  ", str(reason)
             except Exception as error:
                 if isinstance(error, Unavailable) and os.environ.get("CI") != "true":
                     result, detail = "absent", str(error)

@@ -57,18 +57,19 @@ class OpContext {
   }
 
   // Calls body(i) for each i in [0, count), threaded and vectorised. No call may depend on another.
+  // A thread of the CPU takes at least `grain` indices, so lower that for a costly body.
   template <class Body>
-  void ForEach(int64_t count, const Body& body) const {
+  void ForEach(int64_t count, const Body& body, int64_t grain = kGrain) const {
     if (!is_cpu()) FailNotPortable();
-    Run(count, kGrain, &body, &Loop<Body>);
+    Run(count, grain, &body, &Loop<Body>);
   }
 
 #if defined(__CUDACC__)
   // On the GPU the body must be an OPBOOK_LAMBDA. It becomes one launch, on stream().
   template <class Lambda>
-  void ForEach(int64_t count, const detail::Portable<Lambda>& body) const {
+  void ForEach(int64_t count, const detail::Portable<Lambda>& body, int64_t grain = kGrain) const {
     if (!is_cpu()) return detail::LaunchForEach(stream(), count, body);
-    Run(count, kGrain, &body, &Loop<detail::Portable<Lambda>>);
+    Run(count, grain, &body, &Loop<detail::Portable<Lambda>>);
   }
 #endif
 

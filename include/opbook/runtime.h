@@ -52,6 +52,16 @@ typedef struct OpbookCall {
   OpbookState* state;  /* default: a new one, which the result keeps */
 } OpbookCall;
 
+/* What a host must know of a call beyond its arrays' names. The caller sets `size`. */
+typedef struct OpbookTraits {
+  size_t size;
+  int32_t num_aux;
+  const int32_t*
+      aux; /* the indices of the inputs that the op changes; valid as long as the handle */
+  int32_t is_random; /* it uses the call's key */
+  int32_t is_loss;   /* backward ignores the values of the outputs' gradients */
+} OpbookTraits;
+
 /* The message of the last failure on this thread; valid until the next one. */
 OPBOOK_EXPORT const char* opbook_last_error(void);
 
@@ -73,6 +83,8 @@ OPBOOK_EXPORT void opbook_handle_free(OpbookHandle* handle);
 /* The names and numbers of the arrays; valid as long as the handle. */
 OPBOOK_EXPORT const OpbookNode* opbook_handle_node(const OpbookHandle* handle);
 
+OPBOOK_EXPORT int opbook_handle_traits(const OpbookHandle* handle, OpbookTraits* traits);
+
 /* Fill in whatever is unknown and can be inferred. The arrays cover all inputs and all outputs. */
 OPBOOK_EXPORT int opbook_infer_shapes(const OpbookHandle* handle, OpbookShape* inputs,
                                       OpbookShape* outputs);
@@ -89,6 +101,9 @@ OPBOOK_EXPORT int opbook_forward(const OpbookHandle* handle, const OpbookCall* c
 /* Every output, hidden ones included; valid as long as the result. */
 OPBOOK_EXPORT const OpbookTensor* opbook_result_outputs(const OpbookResult* result);
 OPBOOK_EXPORT void opbook_result_free(OpbookResult* result);
+/* For a host that moves its arrays: says where the inputs and the visible outputs are now. */
+OPBOOK_EXPORT int opbook_result_rebind(OpbookResult* result, const OpbookTensor* inputs,
+                                       const OpbookTensor* outputs);
 
 /* Runs the gradient of that forward call, whose arrays must be alive and unchanged. There is one of
  * `output_grads` for each visible output, and one of `input_grads` and `req` for each input. An

@@ -114,6 +114,31 @@ PyArray_Descr* NewDescr(int dtype) {
                                                         : kTypeNumbers[dtype]);
 }
 
+py::object ViewOf(const OpbookTensor& tensor, py::handle owner) {
+  const int dtype = opbook_dtype(tensor.dtype);
+  const char* problem = tensor.device.type != OPBOOK_DEVICE_CPU ? "one on another device"
+                        : dtype == OPBOOK_UNKNOWN               ? "another dtype"
+                        : tensor.ndim > OPBOOK_MAX_NDIM         ? "too many axes"
+                        : !tensor.data && Count(tensor) != 0    ? "one with no data"
+                                                                : nullptr;
+  if (problem)
+    Fail(OPBOOK_ERROR_TYPE, "expected a dense array on the CPU, of a dtype that opbook has; got ",
+         problem);
+  npy_intp sizes[OPBOOK_MAX_NDIM], strides[OPBOOK_MAX_NDIM];
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    sizes[axis] = tensor.shape[axis];
+    if (tensor.strides) strides[axis] = tensor.strides[axis] * ItemSize(tensor);
+  }
+  const bool is_empty = Count(tensor) == 0;
+  py::object view = Steal(PyArray_NewFromDescr(&PyArray_Type, NewDescr(dtype), tensor.ndim, sizes,
+                                               tensor.strides && !is_empty ? strides : nullptr,
+                                               is_empty ? nullptr : Start(tensor),
+                                               is_empty ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
+  if (!is_empty)
+    PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(view.ptr()), owner.inc_ref().ptr());
+  return view;
+}
+
 void Tensors::SetInput(size_t index, PyObject* object, const std::string& op,
                        const Argument& argument) {
   if (argument.ignored && object && PyTuple_Check(object) && PyTuple_GET_SIZE(object) == 2) {

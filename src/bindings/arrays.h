@@ -16,6 +16,9 @@ void SetAllocator(py::object function);
 int DTypeOf(PyArray_Descr* descr);
 PyArray_Descr* NewDescr(int dtype);
 
+// A NumPy array over a tensor's memory, which `owner` keeps alive unless it is None.
+py::object ViewOf(const OpbookTensor& tensor, py::handle owner);
+
 // Tensors that describe Python objects, which they keep alive. The sizes are copied, because
 // another thread can reshape an array while a kernel runs.
 class Tensors {

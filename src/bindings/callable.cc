@@ -16,6 +16,10 @@ constexpr const char* kKeywords[] = {"out", "req", "train", "name", "key", "devi
 // Takes the calls whose arguments are not all plain NumPy arrays.
 PyObject* dispatch = nullptr;
 
+// A shortcut past that, for a host's arrays. `unwrap` takes the inputs, and gives NumPy's views of
+// them if the host has no interest in the call, or else None. `wrap` takes one output.
+PyObject *shortcut_type = nullptr, *unwrap = nullptr, *wrap = nullptr;
+
 // A call's arguments, sorted. All are borrowed, and null if they were not given.
 struct Arguments {
   explicit Arguments(size_t num_params) : params(num_params) {
@@ -61,6 +65,7 @@ class Callable {
     if (IsPlain(inputs, keywords)) {
       return CallNode(node, inputs.data(), keywords[kOut], keywords[kReq], visit, nullptr);
     }
+    if (py::object result = TryShortcut(node, inputs, keywords, visit)) return result;
     const auto or_none = [](PyObject* object) { return py::handle(object ? object : Py_None); };
     py::list values;
     for (PyObject* input : inputs) values.append(or_none(input));
@@ -223,6 +228,23 @@ class Callable {
     }
   }
 
+  static py::object TryShortcut(const Node& node, SmallArray<PyObject*>& inputs,
+                                PyObject* const* keywords, Visit& visit) {
+    const Signature& signature = node.signature();
+    if (!shortcut_type || inputs.size() == 0 || std::count(inputs.begin(), inputs.end(), nullptr) ||
+        !PyObject_TypeCheck(inputs[0], reinterpret_cast<PyTypeObject*>(shortcut_type)) ||
+        keywords[kOut] || keywords[kReq] || keywords[kDevice] || signature.random ||
+        !signature.aux.empty() || signature.num_visible != 1 || visit.state) {
+      return {};
+    }
+    const py::object views =
+        Steal(PyObject_Vectorcall(unwrap, inputs.data(), inputs.size(), nullptr));
+    if (views.is_none()) return {};
+    const py::object output =
+        CallNode(node, PySequence_Fast_ITEMS(views.ptr()), nullptr, nullptr, visit, nullptr);
+    return Steal(PyObject_CallOneArg(wrap, output.ptr()));
+  }
+
   static bool IsPlain(const SmallArray<PyObject*>& inputs, PyObject* const* keywords) {
     bool has_input = false;
     for (PyObject* input : inputs) {
@@ -323,6 +345,11 @@ void BindCallable(py::module_& module) {
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL,
                              slots};
   module.attr("Callable") = Steal(PyType_FromSpec(&spec));
+  module.def("set_shortcut", [](py::type type, py::object to_views, py::object to_host) {
+    unwrap = to_views.release().ptr();
+    wrap = to_host.release().ptr();
+    shortcut_type = type.release().ptr();
+  });
   module.def("set_dispatch", [](py::object function) { dispatch = function.release().ptr(); });
 }
 

@@ -25,6 +25,8 @@ PYBIND11_MODULE(_core, module) {
   BindWatch(module);
   BindNested(module);
   BindSimulator(module);
+  BindDLPack(module);
+  BindSites(module);
   module.def("seed", &Seed);
   module.def("num_threads", &NumThreads);
   module.def("set_num_threads", &SetNumThreads);

@@ -7,13 +7,17 @@ namespace {
 
 PyObject *op_caller = nullptr, *function_caller = nullptr;
 
-py::handle ArrayOf(const OpbookTensor& tensor, const char* callee) {
-  if (IsAbsent(tensor)) return Py_None;
+py::object ArrayOf(const OpbookTensor& tensor, const char* callee) {
+  if (IsAbsent(tensor)) return py::none();
+  // A host's bare buffer has no object.
+  const bool has_data = tensor.data || Count(tensor) == 0;
+  if (!tensor.owner && has_data && tensor.device.type == OPBOOK_DEVICE_CPU)
+    return ViewOf(tensor, py::none());
   if (!tensor.owner) {
     Fail(OPBOOK_ERROR_VALUE, callee,
          ": a kernel may pass on only an array of its call, or a temporary one; got other memory");
   }
-  return static_cast<PyObject*>(tensor.owner);
+  return py::reinterpret_borrow<py::object>(static_cast<PyObject*>(tensor.owner));
 }
 
 void CallOp(const char* name, const std::vector<OpbookTensor>& inputs,

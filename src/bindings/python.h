@@ -77,5 +77,7 @@ void BindChecking(py::module_& module);
 void BindWatch(py::module_& module);
 void BindNested(py::module_& module);
 void BindSimulator(py::module_& module);
+void BindDLPack(py::module_& module);
+void BindSites(py::module_& module);
 
 }  // namespace opbook::bindings

@@ -25,6 +25,7 @@ void BindRegistry(py::module_& module) {
 
   py::class_<Library, std::unique_ptr<Library, py::nodelete>>(module, "Library")
       .def_readonly("name", &Library::name)
+      .def_property_readonly("path", [](const Library& library) { return py::bytes(library.path); })
       .def_property_readonly("is_native",
                              [](const Library& library) { return !library.path.empty(); })
       .def_readonly("ops", &Library::ops, kBorrow);

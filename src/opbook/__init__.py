@@ -13,6 +13,7 @@ from opbook._graph.executor import Executor
 from opbook._graph.memory_plan import MemoryPlan
 from opbook._graph.symbol import Symbol, Variable, group, load_graph
 from opbook._graph.vjp import grad, vjp
+from opbook._hosts.api import to_jax, to_torch, to_tvm, torch_module
 from opbook._library import Library, get_op, load
 from opbook._op import Instance, Op
 from opbook._paths import get_cmake_dir, get_include, get_runtime_library
@@ -63,6 +64,10 @@ __all__ = [
     "register_op_attr",
     "seed",
     "sim",
+    "to_jax",
+    "to_torch",
+    "to_tvm",
+    "torch_module",
     "trace",
     "unregister_op",
     "vjp",

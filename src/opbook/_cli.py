@@ -1,133 +1,110 @@
 """The command line."""
 
 import argparse
-import importlib
-import re
-import runpy
+import shutil
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 import opbook
-from opbook import _core
-from opbook._build.project import SOURCE_SUFFIXES
-from opbook._check.guess import guess_example
+from opbook._check.folder import CANNOT_RUN, check_folder
 from opbook._devices.find import device_named
+from opbook._hosts.mxnet import build_for_mxnet
 from opbook._info import info
-from opbook._op import op_for
-
-PASSED, FAILED, CANNOT_RUN, INCOMPLETE = range(4)
 
 
-def _ops_in(folder: Path) -> Iterator[opbook.Op]:
-    has_sources = any(path.suffix in SOURCE_SUFFIXES for path in folder.iterdir())
-    if has_sources or (folder / "pyproject.toml").exists():
-        library = opbook.build(folder)
-        yield from (library[name] for name in library)
-    for file in sorted(folder.glob("*.py")):
-        if re.search(r"CustomOpProp|register_op\(", file.read_text(errors="replace")):
-            if re.search(r"(?m)^\s*(import|from) mxnet\b", file.read_text(errors="replace")):
-                importlib.import_module("opbook.mx").install()
-            importlib.import_module(file.stem)
-            defined = (op for op in _core.all_ops() if not op.library.is_native)
-            yield from (
-                op_for(op) for op in defined if op.library.name == file.stem and op.name[0] != "_"
-            )
+def _build(arguments: argparse.Namespace) -> int:
+    first = arguments.sources[0].resolve()
+    name = first.name if first.is_dir() else first.stem
+    if arguments.host == "mxnet":
+        built = build_for_mxnet(arguments.sources, name, arguments.prefix, arguments.verbose)
+    elif arguments.prefix:
+        raise ValueError("--prefix needs --for mxnet")
+    else:
+        device = "cuda" if arguments.host == "cuda" else "cpu"
+        built = opbook.build(
+            arguments.sources, name=name, device=device, verbose=arguments.verbose
+        ).path
+    output = (arguments.output or Path()).absolute()
+    if output.is_dir():
+        output /= f"lib{name}{'_mxnet' * (arguments.host == 'mxnet')}.so"
+    elif output.suffix not in (".so", ".dylib"):
+        raise ValueError(f"--output must be a folder, or end in .so; got {arguments.output}")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.unlink(
+        missing_ok=True
+    )  # Writing over a library would crash a process that has it loaded.
+    print(shutil.copy(built, output))
+    return 0
 
 
-def _read_examples(folder: Path, ops: Sequence[opbook.Op]) -> dict[str, list[dict[str, Any]]]:
-    file = folder / "examples.py"
-    examples = runpy.run_path(str(file)).get("EXAMPLES") if file.exists() else {}
-    is_valid = isinstance(examples, dict) and all(
-        isinstance(calls, list) and all(isinstance(call, dict) for call in calls)
-        for calls in examples.values()
-    )
-    if not is_valid:
-        raise ValueError(
-            f"{file} must set EXAMPLES to a dict from each op's name to a list of dicts"
-        )
-    assert isinstance(examples, dict)
-    if unknown := set(examples) - {op.name for op in ops}:
-        raise ValueError(
-            f"{file} has examples of {sorted(unknown)}, but the ops are {[op.name for op in ops]}"
-        )
-    return examples
+def _check(arguments: argparse.Namespace) -> int:
+    usage = arguments.parser.error
+    if not arguments.folder.is_dir():
+        usage(f"{arguments.folder} is not a folder")
+    if arguments.seeds < 1:
+        usage(f"--seeds must be at least 1; got {arguments.seeds}")
+    try:
+        device_named(arguments.device, "--device")
+    except (ValueError, RuntimeError) as error:
+        usage(str(error))
+    return check_folder(arguments.folder, arguments.seeds, arguments.verbose, arguments.device)
 
 
-def _check_op(
-    op: opbook.Op, calls: list[dict[str, Any]] | None, seeds: int, verbose: bool, device: str
-) -> int:
-    guess = None if calls else guess_example(op, np.random.default_rng(0))
-    if not calls and guess is None:
-        print(f"{op.name}: NOT CHECKED. No example could be guessed; give one in examples.py")
-        return INCOMPLETE
-    arrays, keywords = guess or ([], {})
-    seed_keyword = "seed" + "_" * ("seed" in op.__signature__.parameters)
-    for seed in range(seeds):
-        for call in calls or [keywords]:
-            try:
-                report = opbook.check(op, *arrays, **{seed_keyword: seed, "device": device} | call)
-            except NotImplementedError as error:
-                print(f"{op.name}: NOT CHECKED. {error}")
-                return INCOMPLETE
-            except opbook.CheckError as error:
-                print(f"{error.report if verbose else error}\n", flush=True)
-                return FAILED
-    left = ", ".join(r.name for r in report.results if r.status == "not checked")
-    summary = f"{op.name}: passed{' on a guessed example' * (not calls)}"
-    print(
-        f"{report}\n" if verbose else summary + (f" (not checked: {left})" if left else ""),
-        flush=True,
-    )
-    return PASSED
+def _info(arguments: argparse.Namespace) -> int:
+    print(info())
+    return 0
 
 
-def _check(folder: Path, seeds: int, verbose: bool, device: str) -> int:
-    sys.path.insert(0, str(folder.absolute()))
-    ops = list(_ops_in(folder))
-    if not ops:
-        raise ValueError(
-            f"{folder} has no op: no C++ source, and no Python file with a CustomOpProp"
-        )
-    examples = _read_examples(folder, ops)
-    statuses = {_check_op(op, examples.get(op.name), seeds, verbose, device) for op in ops}
-    return FAILED if FAILED in statuses else max(statuses)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="opbook")
     commands = parser.add_subparsers(dest="command", required=True)
+
+    build = commands.add_parser("build", help="compile an op library, and print its path")
+    build.set_defaults(run=_build)
+    build.add_argument(
+        "sources",
+        type=Path,
+        nargs="*",
+        default=[Path()],
+        help="files, or a project's folder (default: this one)",
+    )
+    build.add_argument("-o", "--output", type=Path, help="a file, or a folder (default: this one)")
+    build.add_argument(
+        "--for",
+        dest="host",
+        choices=["cpu", "cuda", "mxnet"],
+        default="cpu",
+        help="cuda adds the kernels for a GPU; mxnet makes a library for mx.library.load",
+    )
+    build.add_argument("--prefix", default="", help="for MXNet: what to put before each op's name")
+    build.add_argument("-v", "--verbose", action="store_true", help="print each command")
+
     check = commands.add_parser(
         "check",
         help="build a folder's ops, and check each",
         epilog="Exit status: 0 all passed; 1 a check failed; 2 the folder could not be built or "
         "read; 3 nothing failed, but an op had no example, or no kernel for the device.",
     )
+    check.set_defaults(run=_check, parser=check)
     check.add_argument("folder", type=Path, help="a project, with example calls in examples.py")
     check.add_argument("--seeds", type=int, default=1, help="how many seeds to try (default 1)")
     check.add_argument("--device", default="cpu", help="cpu (the default), sim, cuda or cuda:N")
     check.add_argument("-v", "--verbose", action="store_true", help="print each whole report")
-    commands.add_parser("info", help="show the tools that were found, and the installed ops")
-    arguments = parser.parse_args(argv)
-    if arguments.command == "info":
-        print(info())
-        return 0
-    if not arguments.folder.is_dir():
-        check.error(f"{arguments.folder} is not a folder")
-    if arguments.seeds < 1:
-        check.error(f"--seeds must be at least 1; got {arguments.seeds}")
+
+    commands.add_parser(
+        "info", help="show the tools that were found, and the installed ops"
+    ).set_defaults(run=_info)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
     try:
-        device_named(arguments.device, "--device")
-    except (ValueError, RuntimeError) as error:
-        check.error(str(error))
-    try:
-        return _check(arguments.folder, arguments.seeds, arguments.verbose, arguments.device)
-    except (opbook.BuildError, TypeError, ValueError) as error:
-        print(f"opbook check: {error}", file=sys.stderr)
+        return int(arguments.run(arguments))
+    except (opbook.BuildError, OSError, TypeError, ValueError) as error:
+        print(f"opbook {arguments.command}: {error}", file=sys.stderr)
     except Exception:  # The folder's own Python failed.
         traceback.print_exc()
     return CANNOT_RUN

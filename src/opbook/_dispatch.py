@@ -9,6 +9,7 @@ from opbook._devices.find import common_device, device_named, device_of
 from opbook._form import Form
 from opbook._graph import symbol, tape
 from opbook._graph.node import Options
+from opbook._hosts.find import ENTRIES, Route, entry_for
 
 
 def _call_on_arrays(
@@ -38,7 +39,7 @@ def _call_on_arrays(
     return tuple(made if own is None else own for own, made in zip(given, result, strict=True))
 
 
-def _dispatch(
+def dispatch(
     node: _core.Node,
     inputs: list[Any],
     out: Any,
@@ -49,6 +50,12 @@ def _dispatch(
     state: _core.State | None,
     device: object,
 ) -> Any:
+    if type(device) is Route:
+        return device.entry(node, inputs, out, req, train, key, state, device.device)
+    for value in inputs:
+        kind = type(value)
+        if entry := ENTRIES[kind] if kind in ENTRIES else entry_for(value):
+            return entry(node, inputs, out, req, train, key, state, device)
     form, options = Form(node), Options(train, key, state)
     asked = None if device is None else device_named(device, form.facts.name)
     symbols = [value for value in inputs if isinstance(value, symbol.Symbol)]
@@ -77,4 +84,4 @@ def _dispatch(
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-_core.set_dispatch(_dispatch)
+_core.set_dispatch(dispatch)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opbook import _core
 from opbook._build import cache
@@ -68,11 +68,18 @@ class Library:
     def __dir__(self) -> list[str]:
         return ["name", "path", *self]
 
+    def __reduce__(self) -> Any:
+        from opbook._pickling import reduce_library  # It needs this module.
+
+        return reduce_library(self)
+
     def __repr__(self) -> str:
         return f"<library {self.name}: {', '.join(self)}>"
 
 
 BUILTIN = Library(_core.builtin_library(os.fsencode(ROOT / "lib")), ROOT / "lib" / "ops.so")
+#: The module of each library that an installed package holds.
+PACKAGES: dict[_core.Library, str] = {}
 
 
 def check_name(function: str, name: object) -> None:
@@ -137,5 +144,6 @@ def export_ops(module: ModuleType) -> None:
     path = Path(os.fsdecode(_core.best_build_of(os.fsencode(module.__spec__.origin))))
     library = load_in_place(path, module.__name__.removesuffix("._native"), path)
     builds_of(library._core).beside = path.with_name("_native.cuda.so")
+    PACKAGES[library._core] = module.__name__
     vars(module).update({name: library[name] for name in library}, library=library)
     vars(module)["__all__"] = ["library", *library]

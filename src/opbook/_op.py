@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 from opbook import _core
@@ -10,12 +12,20 @@ from opbook._attrs import NodeAttrs
 from opbook._form import Form
 from opbook._signature import HAS_DEFAULT, make_docstring, make_signature, param_parameters
 
+_generations = itertools.count()
+
+
+def _pickling() -> Any:
+    from opbook import _pickling  # It needs this module.
+
+    return _pickling
+
 
 class Op(_core.Callable):
     """An operator, from a :class:`Library` or :func:`get_op`.
 
-    Call it on NumPy, CuPy or simulated arrays to compute,
-    or on symbols to build a graph. Each op has its own signature
+    Call it on arrays to compute: NumPy's, CuPy's, PyTorch's, JAX's or the simulator's. Call it on
+    symbols to build a graph. It can be pickled, with its library. Each op has its own signature
     and docstring. Inputs and aux arrays go by position or by name, and parameters by name. One
     visible output comes back as an array, several as a tuple. Every op also takes these keywords:
 
@@ -27,7 +37,7 @@ class Op(_core.Callable):
         tuple with one for each output.
     ``train``
         Whether the op is training. The default is that of the enclosing ``forward``, true inside
-        :func:`vjp`, and otherwise false.
+        :func:`vjp` or while PyTorch records, and otherwise false.
     ``name``
         The node's name in a graph.
     ``key``
@@ -41,6 +51,7 @@ class Op(_core.Callable):
 
     def __init__(self, definition: _core.Definition) -> None:
         self._definition = definition
+        self._generation = str(next(_generations))  # It tells a host that the op has changed.
         arrays = self._sample_arrays()
         self.__name__ = definition.name
         self.__doc__ = make_docstring(definition, arrays)
@@ -75,14 +86,27 @@ class Op(_core.Callable):
         """Fix the parameters, and return a callable that keeps the op's state across calls."""
         return Instance(self._definition, self._parse(params, -1))
 
+    def __reduce__(self) -> Any:
+        return _pickling().reduce_op(self)
+
+    def __copy__(self) -> Op:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
     def __repr__(self) -> str:
         return f"<op {self.full_name}>"
 
 
 class Instance(_core.Callable):
-    """An op with fixed parameters and one state, from :meth:`Op.instance`. Call it like the op."""
+    """An op with fixed parameters and one state, from :meth:`Op.instance`. Call it like the op.
+
+    A copy or a pickle of it has the same parameters, and a new state.
+    """
 
     __module__ = "opbook"
+    _generation = ""
 
     def __init__(self, definition: _core.Definition, node: _core.Node) -> None:
         self._definition = definition
@@ -92,6 +116,15 @@ class Instance(_core.Callable):
     def attrs(self) -> NodeAttrs:
         """The op and its parameters."""
         return NodeAttrs(self._form)
+
+    def __reduce__(self) -> Any:
+        return _pickling().reduce_instance(self)
+
+    def __copy__(self) -> Instance:
+        return Instance(self._definition, self._form.core)
+
+    def __deepcopy__(self, memo: object) -> Instance:
+        return self.__copy__()
 
     def __getattr__(self, name: str) -> inspect.Signature:
         if name != "__signature__":
@@ -106,6 +139,8 @@ class Instance(_core.Callable):
 _OPS: dict[_core.Definition, Op] = {}
 #: The definitions whose objects are to be of a subclass.
 CLASSES: dict[_core.Definition, type[Op]] = {}
+#: For each op that came of a class, a function and arguments that would define it again.
+MAKERS: dict[_core.Definition, tuple[Callable[..., _core.Definition], tuple[Any, ...]]] = {}
 
 
 def op_for(definition: _core.Definition) -> Op:

@@ -113,6 +113,17 @@ const OpbookNode* opbook_handle_node(const OpbookHandle* handle) {
   return handle ? handle->node->abi() : nullptr;
 }
 
+int opbook_handle_traits(const OpbookHandle* handle, OpbookTraits* traits) {
+  return Status([&] {
+    const Node& node = *Given(handle, "handle").node;
+    if (Given(traits, "traits").size < sizeof *traits)
+      Fail(OPBOOK_ERROR_VALUE, node.name(), ": `size` is not set in the traits");
+    const Signature& signature = node.signature();
+    *traits = {sizeof *traits, static_cast<int32_t>(signature.aux.size()), signature.aux.data(),
+               signature.random, signature.is_loss};
+  });
+}
+
 int opbook_infer_shapes(const OpbookHandle* handle, OpbookShape* inputs, OpbookShape* outputs) {
   return Infer(handle, inputs, outputs,
                [](const Node& node, auto& shapes) { InferShapes(node, shapes); });
@@ -154,6 +165,13 @@ const OpbookTensor* opbook_result_outputs(const OpbookResult* result) {
 }
 
 void opbook_result_free(OpbookResult* result) { delete result; }
+
+int opbook_result_rebind(OpbookResult* result, const OpbookTensor* inputs,
+                         const OpbookTensor* outputs) {
+  return Status([&] {
+    Given(result, "result").Rebind(&Given(inputs, "inputs"), &Given(outputs, "outputs"));
+  });
+}
 
 int opbook_backward(OpbookResult* result, const OpbookTensor* output_grads,
                     const OpbookTensor* input_grads, const int32_t* req) {

@@ -81,6 +81,20 @@ void EagerCall::CheckLike(const std::string& name, const OpbookTensor& grad,
   }
 }
 
+void EagerCall::Rebind(const OpbookTensor* inputs, const OpbookTensor* outputs) {
+  const auto move = [&](const Argument& argument, const OpbookTensor& now, OpbookTensor& kept) {
+    if (IsAbsent(kept) || argument.ignored) return;
+    CheckLike(argument.name, now, kept);
+    const int64_t* shape = kept.shape;  // Not copied again, so that a result does not grow.
+    kept = now.strides ? Keep(now) : now;
+    kept.shape = shape;
+  };
+  const Signature& signature = node_->signature();
+  for (int i = 0; i < node_->num_inputs(); ++i) move(signature.inputs[i], inputs[i], inputs_[i]);
+  for (int i = 0; i < signature.num_visible; ++i)
+    move(signature.outputs[i], outputs[i], outputs_[i]);
+}
+
 void EagerCall::Backward(const OpbookTensor* output_grads, const OpbookTensor* input_grads,
                          const int32_t* req) {
   const Signature& signature = node_->signature();

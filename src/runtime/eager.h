@@ -16,6 +16,9 @@ class EagerCall {
 
   const OpbookTensor* outputs() const { return outputs_.data(); }
 
+  // See opbook_result_rebind.
+  void Rebind(const OpbookTensor* inputs, const OpbookTensor* outputs);
+
   // See opbook_backward.
   void Backward(const OpbookTensor* output_grads, const OpbookTensor* input_grads,
                 const int32_t* req);

@@ -70,3 +70,33 @@ def test_quadratic_and_dropout(cookbook, in_mxnet):
             np.unique(cookbook[name](x**0, p=0.3, train=True)), np.unique(theirs["dropped"]), 1e-6
         )
         assert_close(cookbook[name](x), theirs["kept"])
+
+
+@pytest.mark.parametrize("name", ["roi_align", "roi_align_py"])
+def test_roi_align(cookbook, in_mxnet, name):
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(-4, 20, (40, 2))
+    rois = np.c_[rng.integers(-1, 2, 40), corners, corners + rng.uniform(0.1, 14, (40, 2))]
+    data, dy = normal((2, 3, 11, 14)), normal((40, 3, 2, 3), seed=1)
+    settings = [
+        {"pooled_size": (2, 3), "spatial_scale": scale, "sample_ratio": ratio, "aligned": aligned}
+        for scale in (1.0, 0.5)
+        for ratio in (-1, 2)
+        for aligned in (False, True)
+    ]
+    code = f"""
+    results = {{}}
+    for i, params in enumerate({settings}):
+        data.attach_grad(), rois.attach_grad()
+        with autograd.record():
+            y = nd.contrib.ROIAlign(data, rois, **params)
+        y.backward(dy)
+        results.update({{f"y{{i}}": y, f"data{{i}}": data.grad, f"rois{{i}}": rois.grad}})
+    """
+    theirs = in_mxnet(code, data=data, rois=rois, dy=dy)
+    for i, params in enumerate(settings):
+        y, pullback = opbook.vjp(
+            lambda *xs, params=params: cookbook[name](*xs, **params), data, rois
+        )
+        for key, ours in zip(("y", "data", "rois"), (y, *pullback(dy)), strict=True):
+            assert_close(ours, theirs[f"{key}{i}"], 1e-10)

@@ -27,6 +27,7 @@ class Environment:
         self.variables |= {
             "OPBOOK_NVCC": opbook.cuda.find_nvcc() or "none",
             "OPBOOK_CUDA_ARCHS": "80",
+            "PYTEST_ADDOPTS": "-k 'not cuda'",  # Those build from source, as `nox -s cookbook` does.
         }
 
     def run(self, command, cwd=None, check=True, **variables):
@@ -87,7 +88,12 @@ def follow_readme(environment, project):
 @pytest.mark.parametrize("route", [from_wheel, from_sdist, from_git])
 def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
     environment = Environment(tmp_path)
-    environment.run(["python", "-m", "pip", "install", route(tmp_path)])
+    # To save minutes, these two routes compile opbook without optimising, and have no nvcc.
+    has_nvcc = route is from_wheel and opbook.cuda.find_nvcc()
+    environment.variables |= {} if has_nvcc else {"OPBOOK_NVCC": "none"}
+    environment.run(
+        ["python", "-m", "pip", "install", route(tmp_path)], SKBUILD_CMAKE_BUILD_TYPE="None"
+    )
     for chapter in CHAPTERS if route is from_wheel else CHAPTERS[:1]:
         project = environment.copy(chapter)
         assert re.search(r"\d+ passed", follow_readme(environment, project))
@@ -95,10 +101,12 @@ def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
         assert tests.count("[installed") == tests.count("[built") > 0
         shutil.rmtree(project)
 
-    if opbook.cuda.find_nvcc():
+    if has_nvcc:
         code = "import opbook, elementwise_ops as e; path = e.library.path.with_name('_native.cuda.so'); print(opbook.load(path, name='other').quadratic_full(3.0, a=2), b'Quadratic' in path.read_bytes())"
         assert environment.run(["python", "-c", code]).strip() == "18.0 True"
 
+    code = "import pickle, elementwise_ops as e; data = pickle.dumps(e.swiglu); print(len(data) < 500, pickle.loads(data) is e.swiglu)"
+    assert environment.run(["python", "-c", code]).strip() == "True True"
     code = "import opbook; print(opbook.get_op('swiglu').full_name)"
     assert environment.run(["python", "-c", code]).strip() == "elementwise_ops::swiglu"
     assert "elementwise_ops::quadratic_fb" in environment.run(["opbook", "info"])

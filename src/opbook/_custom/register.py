@@ -9,6 +9,7 @@ from opbook._custom import inference, kernels
 from opbook._custom.kernels import Parsed
 from opbook._custom.params import Declaration, read_params
 from opbook._custom.protocol import CustomOpProp
+from opbook._op import MAKERS
 from opbook._place import callers_place
 
 PropClass = TypeVar("PropClass", bound=type[CustomOpProp])
@@ -127,6 +128,16 @@ def define(
     return _core.define_op(prop_class.__module__, name, doc, params, attributes)
 
 
+def define_typed(name: str, prop_class: type[CustomOpProp]) -> _core.Definition:
+    """Pickles call this by name."""
+    has_own_constructor = prop_class.__init__ is not CustomOpProp.__init__
+    definition = define(
+        name, prop_class, read_params(name, prop_class) if has_own_constructor else []
+    )
+    MAKERS[definition] = define_typed, (name, prop_class)
+    return definition
+
+
 def register(name: str) -> Callable[[PropClass], PropClass]:
     """Decorate a :class:`CustomOpProp` subclass, to make an op that :func:`get_op` finds by name.
 
@@ -140,8 +151,7 @@ def register(name: str) -> Callable[[PropClass], PropClass]:
             raise TypeError(
                 f"register({name!r}): expected a subclass of CustomOpProp; got {prop_class!r}"
             )
-        has_own_constructor = prop_class.__init__ is not CustomOpProp.__init__
-        define(name, prop_class, read_params(name, prop_class) if has_own_constructor else [])
+        define_typed(name, prop_class)
         return prop_class
 
     return decorate

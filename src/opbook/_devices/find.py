@@ -13,12 +13,20 @@ from opbook._sim.array import Array as SimArray
 from opbook._sim.device import SIM
 
 
+class Placed:
+    """A host's array, as one of our devices describes it."""
+
+    place: Device
+
+
 def device_of(value: Any) -> Device | None:
     """None for what is no array."""
     if isinstance(value, np.ndarray):
         return CPU
     if isinstance(value, SimArray):
         return SIM
+    if isinstance(value, Placed):
+        return value.place
     cupy = sys.modules.get("cupy")
     return gpu(value.device.id) if cupy and isinstance(value, cupy.ndarray) else None
 

@@ -53,6 +53,13 @@ class DeviceBuilds:
                         raise BuildError(str(error)) from error
             return self._builds[kind]
 
+    def cuda_file(self) -> Path | None:
+        """The build for a GPU, if there is one already."""
+        built = self._builds.get("cuda")
+        return (
+            built.path if built else self.beside if self.beside and self.beside.is_file() else None
+        )
+
     def ops(self, kind: str) -> dict[str, _core.Definition]:
         with self._lock():
             if kind not in self._ops:

@@ -1,9 +1,10 @@
 """register_op and its kin."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, cast, overload
 
 from opbook import _core
 from opbook._custom.params import declare
@@ -12,7 +13,7 @@ from opbook._library import get_op
 from opbook._op import Op
 from opbook._place import callers_place
 from opbook._registry import attributes, relations
-from opbook._registry.registration import Draft, Registration
+from opbook._registry.registration import Draft, Registration, Step
 from opbook._registry.resolve import KERNELS, OWN_PRIORITY, Claim, names_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,7 +57,21 @@ def _set(op: Op, name: str, value: Any, priority: int, device: str | None, repla
         _borrowed(op, name, value) if is_op else attributes.for_runtime(op.name, name, value)
     )
     claim = Claim(name, device or "", priority, callers_place()[1], converted)
-    Registration.of(op).claim([claim], replace)
+    registration = Registration.of(op)
+    registration.claim([claim], replace)
+    registration.history.append(
+        ("set_attr", (name, value, priority), {"device": device, "replace": True})
+    )
+
+
+def _recorded(method: Function) -> Function:
+    @functools.wraps(method)
+    def recording(self: "OpBuilder", /, *args: Any, **kwargs: Any) -> Any:
+        method(self, *args, **kwargs)
+        self._registration.history.append((method.__name__, args, kwargs))
+        return self
+
+    return cast(Function, recording)
 
 
 class OpBuilder:
@@ -91,6 +106,7 @@ class OpBuilder:
             )
         return [stem] if abs(count) == 1 else [f"{stem}{i}" for i in range(count)]
 
+    @_recorded
     def describe(self, text: str) -> Self:
         """Set the first paragraph of the op's docstring."""
         if not isinstance(text, str):
@@ -98,6 +114,7 @@ class OpBuilder:
         self._registration.change(lambda draft: {"doc": text})
         return self
 
+    @_recorded
     def set_num_inputs(self, count: int) -> Self:
         """Give the op the inputs ``data0``, ``data1`` and so on; or with -1, a list ``data``.
 
@@ -106,10 +123,12 @@ class OpBuilder:
         names = self._names("set_num_inputs", count, -1, "data")
         return self._state(FListInputNames=names, TListInput=count == -1)
 
+    @_recorded
     def set_num_outputs(self, count: int) -> Self:
         """Give the op the outputs ``output0``, ``output1`` and so on."""
         return self._state(FListOutputNames=self._names("set_num_outputs", count, 1, "output"))
 
+    @_recorded
     def add_param(self, name: str, type: Any, default: Any = _UNSET, description: str = "") -> Self:
         """Declare a parameter, which is required unless it has a default.
 
@@ -125,6 +144,7 @@ class OpBuilder:
         self._registration.change(lambda draft: {"params": (*draft.params, declared)})
         return self
 
+    @_recorded
     def add_type_rel(self, relation: str | Callable[..., Any]) -> Self:
         """Say how the shapes and dtypes of the arrays follow from each other, in both directions.
 
@@ -185,10 +205,21 @@ def register_op(name: str) -> OpBuilder:
     if not isinstance(name, str):
         raise TypeError(f"register_op: name must be a string; got {type(name).__name__}")
     module, place = callers_place()
+    return start(module, name, place)
+
+
+def start(module: str, name: str, place: str) -> OpBuilder:
     defaults = tuple(
         Claim(side, "", 0, place, [ANY_DTYPE]) for side in ("FInputTypes", "FOutputTypes")
     )
     return OpBuilder(Registration(Draft(module, name, claims=defaults), None))
+
+
+def replay(op: Op, history: list[Step]) -> None:
+    """Do to an op what was done to it in another process. Pickles call this by name."""
+    builder = OpBuilder(Registration.of(op))
+    for method, args, kwargs in history:
+        getattr(builder, method)(*args, **kwargs)
 
 
 @overload

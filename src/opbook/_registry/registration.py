@@ -18,6 +18,9 @@ from opbook._registry.resolve import GRADIENTS, KERNELS, Claim, names_in, own_cl
 _PER_DEVICE = (*KERNELS, "FBackward", "FCreateOpState")
 _lock = threading.RLock()
 
+#: A call of one of OpBuilder's methods: its name, and its arguments.
+Step = tuple[str, tuple[Any, ...], dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -118,6 +121,7 @@ def _parts(
 class Registration:
     def __init__(self, draft: Draft, op: Op | None) -> None:
         self.draft = draft
+        self.history: list[Step] = []
         self.op = op or op_for(draft.compose(None))
         vars(self.op)["_registration"] = self
 

@@ -17,6 +17,7 @@ from opbook._custom.params import Declaration
 from opbook._custom.unavailable import Unavailable
 from opbook._devices.find import device_of, to_host
 from opbook._errors import UnknownOpError
+from opbook._hosts.find import entry_for
 from opbook._signature import CALL_KEYWORDS, HAS_DEFAULT, OPTIONAL, STRING
 from opbook.mx import _old_numpy
 from opbook.mx.context import cpu
@@ -219,6 +220,10 @@ class _Operator(opbook.CustomOp):
         )
 
 
+def _is_array(value: object) -> bool:
+    return bool(device_of(value) or entry_for(value)) or type(value).__module__.startswith("tvm.")
+
+
 class MxOp(opbook.Op):
     """Whatever a parameter's value, the Prop gets its ``str``."""
 
@@ -232,7 +237,7 @@ class MxOp(opbook.Op):
                 name in CALL_KEYWORDS
                 or _OTHERS not in declared
                 or isinstance(value, opbook.Symbol)
-                or device_of(value)
+                or _is_array(value)
             ):
                 texts[name] = value
             else:
@@ -269,17 +274,20 @@ def _declarations(their_class: Callable[..., Any]) -> list[Declaration]:
     return found
 
 
-def define(name: str, their_class: Callable[..., Any]) -> None:
+def define(name: str, their_class: Callable[..., Any]) -> _core.Definition:
+    """Pickles call this by name."""
     identifier = re.sub(r"\W|^(?=\d)", "_", name)
     members = {"op_name": name, "their_class": their_class, "__doc__": their_class.__doc__}
     bridge = type("Bridge", (_Bridge,), members | {"__module__": their_class.__module__})
     definition = register.define(identifier, bridge, _declarations(their_class))
     _op.CLASSES[definition] = MxOp
+    _op.MAKERS[definition] = define, (name, their_class)
     if name in OPS:
         _core.remove_op(_op.current(OPS[name]))
     OPS[name] = definition
     if identifier != name:
         _plugins.ALIASES[name] = f"{their_class.__module__}::{identifier}"
+    return definition
 
 
 def registered(op_type: object) -> opbook.Op:

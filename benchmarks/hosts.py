@@ -1,0 +1,123 @@
+"""A call on 16 floats from PyTorch and from JAX, beside the same op written for that host alone."""
+
+import ctypes
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from calls import CHAPTER, PARAMS
+from timing import Comparison, compare, timer
+
+import opbook
+
+TORCH = Path(torch.__file__).parent
+TORCH_FLAGS = ["-isystem", str(TORCH / "include"), f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
+
+
+def compile_peer(source: Path, flags: list[str], output: Path) -> Path:
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-O3", "-shared", "-fPIC", str(source)]
+    subprocess.run([*command, *flags, "-o", output], check=True)
+    return output
+
+
+def _built(name: str, flags: list[str]) -> Path:
+    return compile_peer(
+        Path(__file__).with_name(f"{name}.cc"), flags, Path(tempfile.mkdtemp()) / f"{name}.so"
+    )
+
+
+def _pair(
+    work: str, peer: str, ours: str, theirs: str, target: float, /, **names: Any
+) -> Comparison:
+    np.testing.assert_allclose(eval(ours, names), eval(theirs, names), 1e-5, 1e-5)
+    return compare(work, peer, timer(ours, 1000, **names), timer(theirs, 1000, **names), 31, target)
+
+
+def in_torch(op: opbook.Op) -> Iterator[Comparison]:
+    torch.ops.load_library(_built("torch_stable", TORCH_FLAGS))
+    peer = torch.ops.peer
+
+    def keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(inputs[0])
+        ctx.params = inputs[1:3]
+
+    def backward(ctx: Any, dy: Any) -> tuple[Any, ...]:
+        return (
+            peer.quadratic_backward.default(dy, *ctx.saved_tensors, *ctx.params),
+            None,
+            None,
+            None,
+        )
+
+    torch.library.register_autograd("peer::quadratic", backward, setup_context=keep)
+    x = torch.linspace(-1, 1, 16)
+    name = "torch's stable ABI"
+    ours, theirs = f"op(x, {PARAMS})", "peer(x, 1.5, -2.0, 0.25)"
+    yield _pair(
+        "quadratic from PyTorch: forward",
+        name,
+        ours,
+        theirs,
+        1,
+        op=op,
+        peer=peer.quadratic_bare.default,
+        x=x,
+    )
+    names = {
+        "op": op,
+        "peer": peer.quadratic.default,
+        "x": x.clone().requires_grad_(),
+        "dy": x,
+        "grad": torch.autograd.grad,
+    }
+    yield _pair(
+        "quadratic from PyTorch: forward and backward",
+        name,
+        f"grad({ours}, x, dy)[0]",
+        f"grad({theirs}, x, dy)[0]",
+        1,
+        **names,
+    )
+
+
+def in_jax(op: opbook.Op) -> Iterator[Comparison]:
+    library = ctypes.CDLL(str(_built("xla_by_hand", ["-isystem", jax.ffi.include_dir()])))
+    for name in ("forward", "backward"):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    x = jax.numpy.linspace(-1, 1, 16)
+    a, b, c = np.array([1.5, -2.0, 0.25], np.float32)
+
+    def ours(x: Any) -> Any:
+        return op(x, a=1.5, b=-2.0, c=0.25)
+
+    def by_hand(x: Any) -> Any:
+        return jax.ffi.ffi_call("forward", x)(x, a=a, b=b, c=c)
+
+    peer = jax.custom_vjp(by_hand)
+    peer.defvjp(
+        lambda x: (by_hand(x), x), lambda x, dy: (jax.ffi.ffi_call("backward", x)(dy, x, a=a, b=b),)
+    )
+    steps = [jax.grad(lambda x, f=f: (f(x) * x).sum()) for f in (ours, peer)]
+    for work, pair in [("forward", (ours, peer)), ("forward and backward", steps)]:
+        names = dict(zip(("ours", "peer"), map(jax.jit, pair), strict=True))
+        statements = "ours(x).block_until_ready()", "peer(x).block_until_ready()"
+        yield _pair(
+            f"quadratic under jax.jit: {work}",
+            "a hand-written FFI op",
+            *statements,
+            1.3,
+            x=x,
+            **names,
+        )
+
+
+def run() -> Iterator[Comparison]:
+    op = opbook.build(CHAPTER).quadratic
+    yield from in_torch(op)
+    yield from in_jax(op)

@@ -1,0 +1,113 @@
+// roi_align: one source for the CPU and for CUDA, and one library for every framework.
+#include <opbook/op.h>
+
+#include "sampling.h"
+
+using namespace opbook;
+
+namespace {
+
+// [params]
+struct RoiAlignParam {
+  TShape pooled_size;
+  double spatial_scale;
+  int sample_ratio;
+  bool aligned;
+  OPBOOK_DECLARE_PARAMETER(RoiAlignParam) {
+    OPBOOK_DECLARE_FIELD(pooled_size).set_expect_ndim(2).describe("The bins, down and across.");
+    OPBOOK_DECLARE_FIELD(spatial_scale)
+        .set_default(1)
+        .describe("Pixels of data per unit of a box.");
+    OPBOOK_DECLARE_FIELD(sample_ratio)
+        .set_default(-1)
+        .set_range(-1, kMaxSamples)
+        .describe("Samples across a bin. Below 1: about one for each pixel.");
+    OPBOOK_DECLARE_FIELD(aligned).set_default(false).describe(
+        "Take pixel i to be centred at i + 0.5. If not, a box is at least one pixel wide.");
+  }
+};
+
+void InferShape(const NodeAttrs& attrs, Span<TShape>, Span<TShape> outputs) {
+  const TShape& pooled = attrs.parsed.get<RoiAlignParam>().pooled_size;
+  outputs[0] = {-1, -1, pooled[0], pooled[1]};  // The patterns give the first two.
+}
+// [/params]
+
+template <class T>
+Geometry<T> GeometryOf(const ForwardCall& call) {
+  const auto& p = call.params<RoiAlignParam>();
+  const TBlob& data = call.inputs[0];
+  return {data.size(0),     data.size(1),       data.size(2),   data.size(3), p.pooled_size[0],
+          p.pooled_size[1], T(p.spatial_scale), p.sample_ratio, p.aligned};
+}
+
+// [forward]
+template <class T>
+void Forward(const ForwardCall& call) {
+  const Geometry<T> g = GeometryOf<T>(call);
+  const T *data = call.inputs[0].dptr<T>(), *boxes = call.inputs[1].dptr<T>();
+  T* output = call.outputs[0].dptr<T>();
+  const int64_t bins = g.rows * g.columns;
+  const auto average = OPBOOK_LAMBDA(int64_t i) {
+    const T* box = boxes + i / bins / g.channels * 5;
+    T sum = 0;
+    if (const int64_t image = g.Image(box); image >= 0) {
+      const T* plane = data + (image * g.channels + i / bins % g.channels) * g.height * g.width;
+      g.EachPixel(box, i % bins, [&](int64_t at, T weight) { sum += weight * plane[at]; });
+    }
+    output[i] = sum;
+  };
+  call.ctx.ForEach(call.outputs[0].Size(), average, /*grain=*/512);
+}
+// [/forward]
+
+// [backward]
+template <class T>
+void Backward(const BackwardCall& call) {
+  const Geometry<T> g = GeometryOf<T>(call);
+  const T *boxes = call.inputs[1].dptr<T>(), *dy = call.out_grads[0].dptr<T>();
+  T *d_data = call.in_grads[0].dptr<T>(), *d_boxes = call.in_grads[1].dptr<T>();
+  const int64_t count = call.inputs[1].size(0), bins = g.rows * g.columns;
+  // Boxes overlap, so one thread has a whole plane to itself. Then nothing races.
+  const auto scatter = OPBOOK_LAMBDA(int64_t i) {
+    T* plane = d_data + i * g.height * g.width;
+    for (int64_t at = 0; at < g.height * g.width; ++at) plane[at] = 0;
+    for (int64_t b = 0; b < count; ++b) {
+      if (g.Image(boxes + b * 5) != i / g.channels) continue;
+      const T* grads = dy + (b * g.channels + i % g.channels) * bins;
+      for (int64_t bin = 0; bin < bins; ++bin) {
+        g.EachPixel(boxes + b * 5, bin,
+                    [&](int64_t at, T weight) { plane[at] += weight * grads[bin]; });
+      }
+    }
+  };
+  call.ctx.ForEach(g.images * g.channels, scatter, /*grain=*/1);
+  call.ctx.ForEach(count * 5, OPBOOK_LAMBDA(int64_t i) { d_boxes[i] = 0; });
+}
+// [/backward]
+
+bool IsFloat32(const ForwardCall& call) { return call.inputs[0].dtype() == DType::kFloat32; }
+void ForwardAnyType(const ForwardCall& call) {
+  IsFloat32(call) ? Forward<float>(call) : Forward<double>(call);
+}
+void BackwardAnyType(const BackwardCall& call) {
+  IsFloat32(call) ? Backward<float>(call) : Backward<double>(call);
+}
+
+}  // namespace
+
+// [register]
+constexpr DTypes kTypes = DType::kFloat32 | DType::kFloat64;
+
+OPBOOK_REGISTER_OP(roi_align)
+    .describe(
+        "Resamples each box [image, x1, y1, x2, y2] of data to one size. The boxes get no "
+        "gradient.")
+    .set_params<RoiAlignParam>()
+    .add_input("data", kTypes, "(images, channels, height, width)")
+    .add_input("rois", kTypes, "(boxes, 5)")
+    .add_output("output", kTypes, "(boxes, channels, _, _)")
+    .set_attr<FInferShape>(InferShape)
+    .set_forward(ForwardAnyType, kAllDevices)
+    .set_backward(BackwardAnyType, /*needs=*/{"rois"}, kAllDevices);
+// [/register]

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from scipy.ndimage import map_coordinates
+
+import opbook
+
+DATA = np.random.default_rng(0).normal(size=(2, 3, 9, 11))
+
+
+@pytest.fixture(params=["roi_align", "roi_align_py"])
+def op(request, ops):
+    return ops[request.param]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bin_is_the_mean_of_scipys_bilinear_samples(op, seed):
+    rng = np.random.default_rng(seed)
+    (x1, x2), (y1, y2) = np.sort(rng.uniform(0, 9, (2, 2)))
+    y, x = (
+        low - 0.5 + (np.arange(n) + 0.5) / n * (high - low)
+        for low, high, n in [(y1, y2, 6), (x1, x2, 9)]
+    )
+    samples = [
+        map_coordinates(plane, np.meshgrid(y, x, indexing="ij"), order=1, mode="nearest")
+        for plane in DATA[1]
+    ]
+    found = op(
+        DATA, np.array([[1, x1, y1, x2, y2]]), pooled_size=(2, 3), sample_ratio=3, aligned=True
+    )
+    np.testing.assert_allclose(
+        found[0], np.reshape(samples, (3, 2, 3, 3, 3)).mean((2, 4)), atol=1e-12, equal_nan=False
+    )
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30, -1e30])
+def test_a_box_that_makes_no_sense_gives_zeros(op, bad):
+    rois = np.array(
+        [
+            [bad, 0, 0, 4, 4],
+            [-1, 0, 0, 4, 4],
+            [2, 0, 0, 4, 4],
+            [0, bad, bad, bad, bad],
+            [0, 0, 0, abs(bad), abs(bad)],
+        ]
+    )
+    y, pullback = opbook.vjp(lambda data: op(data, rois, pooled_size=(2, 2)), DATA)
+    assert not y.any() and not pullback(y + 1)[0].any()
+
+
+def test_empty_arrays(op):
+    box = np.array([[0.0, 0, 0, 4, 4]])
+    assert op(DATA, box[:0], pooled_size=(2, 2)).shape == (0, 3, 2, 2)
+    assert op(DATA, box, pooled_size=(0, 2)).shape == (1, 3, 0, 2)
+    assert not op(DATA[:, :, :0], box, pooled_size=(2, 2)).any()

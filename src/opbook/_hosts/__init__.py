@@ -1,0 +1,1 @@
+"""The frameworks that run opbook's ops: one adapter for each, and what they share."""

@@ -1,0 +1,62 @@
+"""The public way into each host. Each imports its framework when it is first called."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+from opbook._op import Instance, Op
+
+
+def _host(caller: str, op: object, package: str, module: str) -> Any:
+    if not isinstance(op, Op | Instance):
+        raise TypeError(f"{caller}: op must be an Op or an Instance; got {type(op).__name__}")
+    if not importlib.util.find_spec(package):
+        raise ModuleNotFoundError(
+            f"{caller} needs {package}, which opbook's extra [{package}] installs", name=package
+        )
+    return importlib.import_module(f"opbook._hosts.{module}")
+
+
+def to_torch(op: Op | Instance) -> Callable[..., Any]:
+    """Return the op as a function that ``torch.compile`` and ``torch.export`` can trace whole.
+
+    It takes what the op takes. An op called on tensors already has autograd, and works under
+    ``torch.func``, autocast and checkpointing. ``torch.library.opcheck`` takes the result.
+    """
+    function: Callable[..., Any] = _host("to_torch", op, "torch", "torch.traceable").TorchOp(op)
+    return function
+
+
+def torch_module(op: Op, /, **params: Any) -> Any:
+    """Return an instance of the op as a ``torch.nn.Module``, to be called on the op's inputs.
+
+    Its aux arrays are buffers, which the first call or ``load_state_dict`` makes. The op trains
+    when the module does. A copy or a pickle has the same parameters and buffers, and a new state.
+    """
+    if isinstance(op, Instance):
+        raise TypeError(
+            "torch_module: op must be an Op, with its parameters by name; got an Instance"
+        )
+    return _host("torch_module", op, "torch", "torch.module").OpModule(op.instance(**params))
+
+
+def to_jax(op: Op | Instance) -> Callable[..., Any]:
+    """Return the op as a pure function on JAX arrays, for ``jit``, ``grad`` and ``vmap``.
+
+    It takes what the op takes, and trains only with ``train=True``. The new aux arrays come back
+    after the outputs, in one tuple. A random op needs ``key=``: a JAX key, or an integer.
+    """
+    function: Callable[..., Any] = _host("to_jax", op, "jax", "jax.call").as_function(op)
+    return function
+
+
+def to_tvm(op: Op | Instance) -> Callable[..., Any]:
+    """Return a function that makes a call to the op in Relax, with its type and its gradient.
+
+    It takes Relax expressions and the op's parameters, and gives what :func:`to_jax` does. A random
+    op needs ``key=``: an integer, or an int64 tensor of one element. The compiled function runs on
+    the CPU, in a process that has called ``to_tvm`` and has the op.
+    """
+    function: Callable[..., Any] = _host("to_tvm", op, "tvm", "tvm").as_function(op)
+    return function

@@ -1,0 +1,101 @@
+"""Sites under jax.grad."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from opbook._hosts.jax import ffi
+from opbook._hosts.jax.ffi import Wide
+from opbook._hosts.pullback import pullback, residuals
+from opbook._hosts.site import Flags, Ghost, Site
+
+
+class _Builder:
+    ghost = staticmethod(ffi.ghost_of)
+    detach = staticmethod(jax.lax.stop_gradient)
+
+    def apply(self, site: Site, operands: list[Any]) -> Sequence[Any]:
+        return apply(site, operands)
+
+    def scale(self, grad: Any, by_mean_of: list[Any]) -> Any:
+        wide = jnp.promote_types(grad.dtype, jnp.float32)
+        total = sum(dy.sum(dtype=wide) for dy in by_mean_of)
+        return (grad * (total / max(sum(dy.size for dy in by_mean_of), 1))).astype(grad.dtype)
+
+
+@jax.tree_util.register_static
+class _Wanted(tuple[bool, ...]):
+    __slots__ = ()
+
+
+def _is_float(value: Any) -> bool:
+    return (
+        value is not None
+        and type(value) not in (Ghost, Wide)
+        and jnp.issubdtype(value.dtype, jnp.floating)
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _depending_on(name: str, value: Any, inputs: list[Any]) -> Any:
+    """To JAX a Wide is integers, so it would take a gradient through one for zero."""
+    return value
+
+
+@_depending_on.defjvp
+def _refuse(name: str, primals: object, tangents: object) -> NoReturn:
+    raise NotImplementedError(
+        f"{name}: cannot be differentiated twice through an output of float64, unless "
+        "jax_enable_x64 is set"
+    )
+
+
+def _only_given(site: Site, results: list[Any]) -> list[Any]:
+    gives = [*site.gives, *[True] * len(site.new_aux)]
+    return [result if is_given else None for result, is_given in zip(results, gives, strict=True)]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _differentiable(site: Site, operands: list[Any]) -> list[Any]:
+    return ffi.run(site, operands)
+
+
+def _forward(site: Site, primals: list[Any]) -> tuple[list[Any], Any]:
+    operands = jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
+    aux = [*site.facts.aux, *[False] * len(operands)]
+    wanted: Flags = tuple(
+        _is_float(x) and p.perturbed and not is_aux
+        for x, p, is_aux in zip(operands, primals, aux, strict=False)
+    )
+    results = apply(site.whole, operands)
+    varying = [x for x, is_wanted in zip(operands, wanted, strict=True) if is_wanted]
+    kept = [
+        _depending_on(site.facts.name, x, varying) if type(x) is Wide and x.dtype.kind == "f" else x
+        for x in residuals(site.whole, operands, results, wanted, _Builder())
+    ]
+    return _only_given(site, results), (kept, _Wanted(wanted))
+
+
+def _backward(site: Site, saved: Any, cotangents: list[Any]) -> tuple[list[Any]]:
+    kept, wanted = saved
+    grads = [
+        dy if not isinstance(dy, SymbolicZero) and _is_float(dy) else None for dy in cotangents
+    ]
+    if not any(wanted) or all(dy is None for dy in grads[: len(site.gives)]):
+        return ([None] * len(wanted),)
+    return (pullback(site.whole, kept, grads, tuple(wanted), _Builder()),)
+
+
+_differentiable.defvjp(_forward, _backward, symbolic_zeros=True)
+
+
+def apply(site: Site, operands: list[Any]) -> list[Any]:
+    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(operands)):
+        return ffi.run(site, operands)
+    results = list(_differentiable(site, operands))
+    count = len(site.gives)
+    return [*results[:count], *jax.lax.stop_gradient(results[count:])]

@@ -1,0 +1,191 @@
+"""A site as an XLA custom call, or where there can be none, as a callback."""
+
+import ctypes
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+import numpy as np
+
+from opbook import _core
+from opbook._build import cache
+from opbook._build.support import installation_digest
+from opbook._build.toolchain import find_toolchain
+from opbook._errors import BuildError
+from opbook._hosts.buffers import run_into
+from opbook._hosts.names import text_of
+from opbook._hosts.shapes import Sizes, result_shapes
+from opbook._hosts.site import Ghost, Site
+from opbook._paths import ROOT, get_include
+
+_TARGET = "opbook_run"
+
+
+class _JaxSizes(Sizes):
+    host = "JAX"
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["words"], meta_fields=["dtype"])
+@dataclass(frozen=True)
+class Wide:
+    """A 64-bit array while JAX has those turned off: pairs of uint32, along one more axis."""
+
+    words: Any
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self.words.shape[:-1])
+
+
+def ghost_of(value: Any) -> Ghost:
+    return Ghost(tuple(value.shape), np.dtype(value.dtype))
+
+
+def _is_wide(ghost: Ghost) -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(ghost.dtype) != ghost.dtype)
+
+
+@functools.cache
+def _has_handler() -> bool:
+    """Compiles and registers it. False if there is no compiler."""
+    source = ROOT / "hosts" / "xla.cc"
+    key = cache.digest(
+        [jaxlib.__version__, cache.digest_files([source]), installation_digest(), _core.cpu_isa()]
+    )
+
+    def fill(folder: Path) -> None:
+        includes = [f"-I{get_include()}", "-isystem", jax.ffi.include_dir()]
+        flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", *includes]
+        find_toolchain(False).run(
+            [*flags, source, "-o", folder / "xla.so"], "compiling the handler for XLA"
+        )
+
+    try:
+        handler = ctypes.CDLL(str(cache.entry("hosts", key, fill) / "xla.so"))
+    except (BuildError, OSError):
+        return False
+    handler.opbook_xla_connect(ctypes.c_void_p(_core.run_site_address))
+    jax.ffi.register_ffi_target(
+        _TARGET, jax.ffi.pycapsule(handler.opbook_xla_handler), platform="cpu"
+    )
+    return True
+
+
+def _places(items: Sequence[Any], start: int) -> list[int]:
+    """The number of each item's buffer, or -1."""
+    numbers = iter(range(start, start + len(items)))
+    return [-1 if item is None else next(numbers) for item in items]
+
+
+def _spread(places: list[int], buffers: Sequence[Any]) -> list[Any]:
+    return [None if place < 0 else buffers[place] for place in places]
+
+
+def _add_site(site: Site, operands: list[Any], results: list[Ghost | None]) -> int:
+    """Tells the runtime which buffer is what, under a number that is the same in every process."""
+    sources = _places(operands, 0)
+    targets = _places(results, max(sources, default=-1) + 1)
+    disguises = [
+        x.dtype if isinstance(x, Ghost | Wide) else None for x in operands if x is not None
+    ]
+    disguises += [x.dtype if _is_wide(x) else None for x in results if x]
+    ghosts = [type(x) is Ghost and ghost_of(x) for x in operands]
+    needs_python = site.facts.is_python or site.reruns or (site.is_frozen and bool(site.aux))
+    text = f"{text_of(site)} {disguises} {targets} {needs_python and ghosts}"
+    number = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little", signed=True)
+
+    def in_python(buffers: list[Any]) -> None:
+        given = [ghost or x for ghost, x in zip(ghosts, _spread(sources, buffers), strict=True)]
+        run_into(site, given, _spread(targets, buffers))
+
+    count = len(site.gives)
+    key = sources[-1] if site.has_key else -1
+    _core.add_site(
+        number,
+        site.form.core,
+        site.train,
+        sources[: len(site.present)],
+        targets[:count],
+        targets[count:],
+        key,
+        disguises,
+        in_python if needs_python else None,
+    )
+    return number
+
+
+def _on_host(site: Site, operands: list[Any]) -> list[Any]:
+    """On NumPy's views of arrays that have values."""
+
+    def array(x: Any) -> Any:
+        return np.array(x.words).view(x.dtype)[..., 0] if type(x) is Wide else np.asarray(x)
+
+    results = site.run([x if x is None or type(x) is Ghost else array(x) for x in operands])
+    return [
+        Wide(x.reshape(-1).view(np.uint32).reshape(*x.shape, 2), x.dtype)
+        if x is not None and _is_wide(ghost_of(x))
+        else x
+        for x in results
+    ]
+
+
+def run(site: Site, operands: list[Any]) -> list[Any]:
+    arrays = jax.tree.leaves(operands)
+    if arrays and not any(isinstance(x, jax.core.Tracer) for x in arrays):
+        # Nothing is being traced, and a call through XLA would first have to be compiled.
+        devices = {
+            device
+            for x in arrays
+            if isinstance(x, jax.Array) and x.committed
+            for device in x.devices()
+        }
+        return list(
+            jax.device_put(_on_host(site, operands), devices.pop() if len(devices) == 1 else None)
+        )
+
+    results = result_shapes(
+        site, [None if x is None else ghost_of(x) for x in operands], _JaxSizes()
+    )
+    types = [
+        jax.ShapeDtypeStruct((*x.shape, 2), np.uint32)
+        if _is_wide(x)
+        else jax.ShapeDtypeStruct(x.shape, x.dtype)
+        for x in results
+        if x
+    ]
+    # "expand_dims" would be wrong when one input is not batched.
+    method = "broadcast_all" if site.is_pointwise else "sequential"
+    if jax.default_backend() == "cpu" and _has_handler():
+        buffers = [
+            jnp.zeros((*x.shape, 0), np.uint8)
+            if type(x) is Ghost
+            else x.words
+            if type(x) is Wide
+            else x
+            for x in operands
+            if x is not None
+        ]
+        number = np.int64(_add_site(site, operands, results))
+        made = jax.ffi.ffi_call(_TARGET, types, vmap_method=method)(*buffers, site=number)
+    else:
+        made = jax.pure_callback(
+            lambda given: jax.tree.leaves(_on_host(site, given)),
+            types,
+            operands,
+            vmap_method="sequential",
+        )
+    found = _spread(_places(results, 0), made)
+    return [
+        Wide(x, ghost.dtype) if ghost and _is_wide(ghost) else x
+        for x, ghost in zip(found, results, strict=True)
+    ]
+
+
+jax.tree_util.register_static(Ghost)

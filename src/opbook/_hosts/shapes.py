@@ -1,0 +1,165 @@
+"""The shapes of a site's results, where sizes may be a host's symbols.
+
+An op infers on integers. So it is asked at several values of each symbol, and a size that moves in
+step with them becomes a formula in the symbols.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from opbook._form import Form
+from opbook._hosts.site import Ghost, Site
+from opbook._types import Spec
+
+# Small, odd, even and large, so that a rounding or a cap does not pass for a straight line.
+_PROBES = (2, 3, 7, 64, 1009, 1_000_003)
+
+
+class Sizes:
+    """A host's symbols. These defaults suit one that cannot specialise a graph to a size."""
+
+    host: str
+
+    def key(self, size: Any) -> Hashable:
+        return str(size)
+
+    def example(self, size: Any) -> int:
+        return 24
+
+    def tie(self, first: Any, second: Any) -> None:
+        """The op needs these to be equal. It checks that itself when it runs."""
+
+    def fix(self, size: Any, op: str) -> int:
+        raise NotImplementedError(
+            f"{op}: its outputs' shapes are not sums of multiples of the size {size}, so under "
+            f"{self.host} that must be a number"
+        )
+
+    def unknown(self, op: str, output: str) -> Any:
+        raise NotImplementedError(
+            f"{op}: the size of {output} depends on the data, but {self.host} must know it "
+            "beforehand"
+        )
+
+
+class _Trial:
+    """One op, on inputs of which some sizes are symbols."""
+
+    def __init__(self, form: Form, inputs: Sequence[Ghost | None], sizes: Sizes) -> None:
+        self._form, self._inputs, self._sizes = form, inputs, sizes
+        every = (size for x in inputs if x for size in x.shape)
+        self.symbols = {sizes.key(size): size for size in every if type(size) is not int}
+
+    def infer(self, values: dict[Hashable, int]) -> list[Spec | None]:
+        def spec(x: Ghost) -> Spec:
+            return Spec(
+                tuple(s if type(s) is int else values[self._sizes.key(s)] for s in x.shape), x.dtype
+            )
+
+        return self._form.infer(
+            [spec(x) if x else None for x in self._inputs]
+            + [Spec()] * len(self._form.facts.outputs)
+        )
+
+    def flat(self, values: dict[Hashable, int]) -> list[int] | None:
+        """The outputs' sizes in a row; None if the op refuses these values."""
+        try:
+            return _flat(self.infer(values)[len(self._inputs) :])
+        except Exception:
+            return None
+
+    def forced(self) -> dict[Hashable, int]:
+        """The symbols that can have only one value, given the sizes which are numbers."""
+        known = self.infer(dict.fromkeys(self.symbols, -1))
+        return {
+            self._sizes.key(size): found
+            for x, spec in zip(self._inputs, known, strict=False)
+            if x and spec and spec.shape
+            for size, found in zip(x.shape, spec.shape, strict=True)
+            if type(size) is not int and found >= 0
+        }
+
+
+def _flat(specs: Sequence[Spec | None]) -> list[int]:
+    return [size for spec in specs if spec and spec.shape for size in spec.shape]
+
+
+def _slopes(trial: _Trial, base: dict[Hashable, int], group: list[Hashable]) -> list[int] | None:
+    """How each size grows with these symbols; None unless that is a straight line."""
+    start = base[group[0]]
+    here, above = (trial.flat(base | dict.fromkeys(group, start + step)) for step in (0, 1))
+    if here is None or above is None or len(here) != len(above):
+        return None
+    slopes = [b - a for a, b in zip(here, above, strict=True)]
+    for value in (start + 2, *_PROBES):
+        found = trial.flat(base | dict.fromkeys(group, value))
+        if found not in (
+            None,
+            [a + slope * (value - start) for a, slope in zip(here, slopes, strict=True)],
+        ):
+            return None
+    return slopes
+
+
+def _groups(trial: _Trial, base: dict[Hashable, int], free: list[Hashable]) -> list[list[Hashable]]:
+    """Each symbol that the op lets change alone; and those that can only change together."""
+    groups: dict[Hashable, list[Hashable]] = {}
+    for key in free:
+        is_alone = trial.flat(base | {key: base[key] + 1}) is not None
+        groups.setdefault((key,) if is_alone else base[key], []).append(key)
+    return list(groups.values())
+
+
+def _output_shapes(form: Form, inputs: Sequence[Ghost | None], sizes: Sizes) -> list[Ghost | None]:
+    name, trial = form.facts.name, _Trial(form, inputs, sizes)
+    forced = trial.forced() if trial.symbols else {}
+    base = {key: sizes.example(size) for key, size in trial.symbols.items()} | forced
+    specs = trial.infer(base)[len(inputs) :]
+    here = _flat(specs)
+    found: list[Any] = list(here)
+    moved, predicted = dict(base), list(here)
+    groups = _groups(trial, base, [key for key in base if key not in forced])
+    for step, group in enumerate(groups, 2):
+        symbols, slopes = [trial.symbols[key] for key in group], _slopes(trial, base, group)
+        for symbol in symbols:
+            sizes.tie(symbols[0], symbol) if slopes is not None else sizes.fix(symbol, name)
+        for i, slope in enumerate(slopes or ()):
+            if slope:
+                rest = found[i] - slope * base[group[0]]
+                term = symbols[0] if slope == 1 else slope * symbols[0]
+                found[i] = term if type(rest) is int and rest == 0 else rest + term
+                predicted[i] += slope * step
+        moved |= dict.fromkeys(group, base[group[0]] + step * (slopes is not None))
+    if len(groups) > 1 and trial.flat(moved) not in (None, predicted):  # As a product would not.
+        for symbol in trial.symbols.values():
+            sizes.fix(symbol, name)
+        found = here
+
+    remaining = iter(found)
+
+    def ghost(spec: Spec, output: str) -> Ghost:
+        if spec.shape is None or spec.dtype is None:
+            raise NotImplementedError(
+                f"{name}: {sizes.host} must know the rank and dtype of {output} beforehand"
+            )
+        shape = [next(remaining) for _ in spec.shape]
+        return Ghost(
+            tuple(sizes.unknown(name, output) if type(s) is int and s < 0 else s for s in shape),
+            spec.dtype,
+        )
+
+    return [
+        spec and ghost(spec, output.name)
+        for spec, output in zip(specs, form.facts.outputs, strict=True)
+    ]
+
+
+def result_shapes(site: Site, operands: Sequence[Ghost | None], sizes: Sizes) -> list[Ghost | None]:
+    inputs = operands[: len(site.present)]
+    if forward := site.form.core.forward():  # Each gradient is like its input.
+        start = forward.signature().num_visible
+        outputs = list(inputs[start : start + len(site.gives)])
+    else:
+        outputs = _output_shapes(site.form, inputs, sizes)
+    given = [output if gives else None for output, gives in zip(outputs, site.gives, strict=True)]
+    return given + [inputs[i] for i in site.new_aux]

@@ -1,0 +1,183 @@
+"""Tensors as a device's arrays, and back, with no copy."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from opbook import _core
+from opbook._devices.device import CPU, CudaDevice, Device
+from opbook._devices.find import Placed
+from opbook._devices.gpu import gpu
+from opbook._hosts.site import Ghost, Site
+from opbook._types import Array, Shape
+
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+CPU_DEVICE = torch.device("cpu")
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
+NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+TORCH_DTYPES = {dtype: theirs for theirs, dtype in NUMPY_DTYPES.items()}
+
+
+def ghost_of(tensor: Any) -> Ghost:
+    return Ghost(tuple(tensor.shape), NUMPY_DTYPES[tensor.dtype], tensor.device)
+
+
+def tensor_of(array: Array) -> Any:
+    if array.dtype is not _BFLOAT16:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).detach()
+
+
+def resolved(tensor: Any) -> Any:
+    """A tensor may be lazily negated, or lazily zero, and its memory does not say so."""
+    return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+
+
+class CudaTensor(Placed):
+    """A tensor, described as the runtime expects of a device's array."""
+
+    def __init__(self, tensor: Any, place: Device) -> None:
+        self.tensor, self.place = tensor, place
+        self.shape, self.dtype = tuple(tensor.shape), NUMPY_DTYPES[tensor.dtype]
+        self.strides = tuple(stride * self.dtype.itemsize for stride in tensor.stride())
+
+    def fill(self, value: float) -> None:
+        self.tensor.fill_(value)
+
+    def copy(self) -> "CudaTensor":
+        return CudaTensor(self.tensor.clone(), self.place)
+
+
+class TorchGpu(CudaDevice):
+    """A GPU, with PyTorch's allocator and its current stream."""
+
+    kind = "cuda"
+    survives_fork = False
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self.name = str(device)
+        self.arrays = f"a tensor on {device}"
+        self.dlpack = (2, device.index or 0)
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        scope: contextlib.AbstractContextManager[Any] = torch.cuda.device(self._device)
+        return scope
+
+    def stream(self) -> int:
+        return int(torch.cuda.current_stream(self._device).cuda_stream)
+
+    def address(self, array: CudaTensor) -> int:
+        return int(array.tensor.data_ptr())
+
+    def empty(self, shape: Shape, dtype: Any) -> CudaTensor:
+        return CudaTensor(
+            torch.empty(shape, dtype=TORCH_DTYPES[np.dtype(dtype)], device=self._device), self
+        )
+
+    def get(self, array: CudaTensor) -> Array:
+        return np.asarray(_core.view(array.tensor.cpu()))
+
+    def copy(self, source: CudaTensor, target: CudaTensor) -> None:
+        target.tensor.copy_(source.tensor)
+
+    def add(self, source: CudaTensor, target: CudaTensor) -> None:
+        target.tensor.add_(source.tensor)
+
+
+class Memory:
+    """How kernels see the tensors of one device. This one is the CPU's."""
+
+    device: Device = CPU
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def array(self, tensor: Any) -> Any:
+        return _core.view(resolved(tensor))
+
+    def tensor(self, array: Any) -> Any:
+        return tensor_of(array)
+
+
+class NativeCudaMemory(Memory):
+    def __init__(self, device: Any) -> None:
+        self.device = TorchGpu(device)
+
+    def array(self, tensor: Any) -> CudaTensor:
+        return CudaTensor(resolved(tensor).detach(), self.device)
+
+    def tensor(self, array: CudaTensor) -> Any:
+        return array.tensor
+
+
+class CupyMemory(Memory):
+    """A Python op needs arrays that NumPy's functions take. They work in PyTorch's stream."""
+
+    def __init__(self, device: Any) -> None:
+        import cupy
+
+        self._cupy, self._torch_gpu = cupy, TorchGpu(device)
+        self.device = gpu(device.index)
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        stack = contextlib.ExitStack()
+        stack.enter_context(self._torch_gpu.current())
+        stack.enter_context(
+            self._cupy.cuda.ExternalStream(self._torch_gpu.stream(), self._torch_gpu.dlpack[1])
+        )
+        return stack
+
+    def array(self, tensor: Any) -> Any:
+        return self._cupy.from_dlpack(resolved(tensor).detach())
+
+    def tensor(self, array: Any) -> Any:
+        return torch.from_dlpack(array)
+
+
+HOST = Memory()
+
+
+@functools.cache
+def _cuda_memory(device: Any, is_python: bool) -> Memory:
+    return CupyMemory(device) if is_python else NativeCudaMemory(device)
+
+
+def memory_of(site: Site, device: Any) -> Memory:
+    if device is None or device == CPU_DEVICE or device.type == "cpu":  # The last is slow.
+        return HOST
+    if device.type != "cuda":
+        raise NotImplementedError(
+            f"{site.facts.name}: tensors must be on the CPU or on CUDA; got {device}"
+        )
+    return _cuda_memory(device, site.facts.is_python or site.origin.facts.is_python)
+
+
+def device_among(operands: Sequence[Any]) -> Any:
+    for x in operands:
+        if x is not None:
+            return x.device
+    return None
+
+
+def run(
+    site: Site, operands: Sequence[Any], visit: _core.Visit | None, device: Any = None
+) -> list[Any]:
+    """On tensors that have memory."""
+    end = len(operands) - site.has_key
+    memory = memory_of(site, device or device_among(operands[:end]))
+    if memory is HOST:
+        views = [x if x is None or type(x) is Ghost else _core.view(resolved(x)) for x in operands]
+        return [
+            None if array is None else tensor_of(array) for array in site.run(views, CPU, visit)
+        ]
+    with memory.scope():
+        arrays = [x if x is None or type(x) is Ghost else memory.array(x) for x in operands[:end]]
+        arrays += map(HOST.array, operands[end:])
+        results = site.run(arrays, memory.device, visit)
+        return [None if array is None else memory.tensor(array) for array in results]

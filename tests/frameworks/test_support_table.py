@@ -1,0 +1,38 @@
+"""Every op of the cookbook through every host. Each cell of the docs' table is one test."""
+
+import csv
+
+import pytest
+from cookbook_cases import cases
+from helpers import ROOT, assert_close, run_python
+from routes import ROUTES
+
+TABLE = list(csv.DictReader((ROOT / "docs" / "concepts" / "hosts.csv").read_text().splitlines()))
+
+
+def test_the_table_is_whole():
+    assert [row["op"] for row in TABLE] == list(cases()) and list(TABLE[0]) == ["op", *ROUTES]
+
+
+@pytest.mark.parametrize(
+    ("name", "route", "told"), [(row["op"], route, row[route]) for row in TABLE for route in ROUTES]
+)
+def test_it_is_right_or_refused(name, route, told, x64):
+    case = cases()[name]
+    if told == "-":
+        assert case.is_python and route in ("MXNet", "C")
+    elif told == "refused":
+        with pytest.raises(
+            Exception, match=r"cannot be differentiated|Call opbook\.to_jax|instance with state"
+        ):
+            ROUTES[route](case)
+    else:
+        assert told == "yes"
+        for got, expected in zip(*ROUTES[route](case), strict=True):
+            assert_close(got, expected, 1e-6 if "second" in route or "of grad" in route else 1e-11)
+
+
+def test_the_chapters_page_on_hosts():
+    page = ROOT / "cookbook" / "05_frameworks" / "hosts.md"
+    code = "import pathlib, run_cookbook; print(run_cookbook.run_notebook(pathlib.Path(%r)))"
+    assert run_python(code % str(page), 600, PYTHONPATH=str(ROOT / "tools")).endswith("cells")
