@@ -76,7 +76,8 @@ def test_quadratic_and_dropout(cookbook, in_mxnet):
 def test_roi_align(cookbook, in_mxnet, name):
     rng = np.random.default_rng(0)
     corners = rng.uniform(-4, 20, (40, 2))
-    rois = np.c_[rng.integers(-1, 2, 40), corners, corners + rng.uniform(0.1, 14, (40, 2))]
+    # No image is -1, because MXNet then zeroes an element of another box.
+    rois = np.c_[rng.integers(0, 2, 40), corners, corners + rng.uniform(0.1, 14, (40, 2))]
     data, dy = normal((2, 3, 11, 14)), normal((40, 3, 2, 3), seed=1)
     settings = [
         {"pooled_size": (2, 3), "spatial_scale": scale, "sample_ratio": ratio, "aligned": aligned}

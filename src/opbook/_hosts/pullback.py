@@ -111,13 +111,15 @@ def pullback(
 ) -> list[Any]:
     """The gradient of each operand, from that of each result. None stands for zero."""
     count, name = len(site.present), site.origin.facts.name
+    grads = grads[: len(site.gives)]
+    if not any(wanted) or all([grad is None for grad in grads]):
+        return [None] * len(wanted)
     if any(wanted[count:]):
         raise NotImplementedError(
             f"{name}: cannot be differentiated twice. Its backward may use what forward left in "
             "the op's state, where no gradient can follow"
         )
     end = count + len(site.gives)
-    grads = grads[: len(site.gives)]
     recipe, steps = steps_of(site, tuple([grad is not None for grad in grads]), wanted[:count])
     values = [*kept[:end], *grads]
     values += [None] * (recipe.num_values - len(values) + 1)  # values[-1] stays None

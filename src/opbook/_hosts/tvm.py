@@ -173,11 +173,9 @@ def _gradient(result: Any, call: Any, result_grad: Any, blocks: Any) -> list[Any
     constant = [*site.facts.aux, *[not site.has_memory] * extras]
     wanted = tuple(is_float(x) and not skip for x, skip in zip(operands, constant, strict=True))
     grads = [dy if is_float(dy) and not builder.is_zeros(dy) else None for dy in grads]
-    found = [None] * len(operands)
-    if any(wanted) and any(dy is not None for dy in grads[: len(site.gives)]):
-        found = pullback(
-            site, residuals(site, operands, results, wanted, builder), grads, wanted, builder
-        )
+    found = pullback(
+        site, residuals(site, operands, results, wanted, builder), grads, wanted, builder
+    )
     present = [grad for grad, x in zip(found, operands, strict=True) if x is not None]
     return [
         relax.op.zeros_like(x) if grad is None else grad

@@ -85,8 +85,6 @@ def _backward(site: Site, saved: Any, cotangents: list[Any]) -> tuple[list[Any]]
     grads = [
         dy if not isinstance(dy, SymbolicZero) and _is_float(dy) else None for dy in cotangents
     ]
-    if not any(wanted) or all(dy is None for dy in grads[: len(site.gives)]):
-        return ([None] * len(wanted),)
     return (pullback(site.whole, kept, grads, tuple(wanted), _Builder()),)
 
 
