@@ -12,6 +12,7 @@ from pathlib import Path
 import calls
 import checkers
 import edit_loop
+import fusion
 import numpy as np
 import pybind11
 import simulator
@@ -39,7 +40,7 @@ def main() -> None:
     machine = describe_machine()
     print(machine)
     results = []
-    for suite in (calls, hosts, edit_loop, checkers, simulator):
+    for suite in (calls, hosts, fusion, edit_loop, checkers, simulator):
         for row in suite.run():
             results.append(dataclasses.asdict(row))
             verdict = "met" if row.target and row.ratio <= row.target else "MISSED"

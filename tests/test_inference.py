@@ -68,3 +68,8 @@ def test_what_is_known_of_one_input_reaches_its_other_users(chapter):
 def test_mistakes_with_symbols(make, error, text):
     with raises(error, text):
         make()
+
+
+def test_float64_spreads_to_a_variable_whose_shape_is_known():
+    graph = opbook.Variable("x", (2,), "float64") + opbook.Variable("w", (2,))
+    assert graph.infer_type()["w"] is np.dtype(np.float64)

@@ -355,6 +355,65 @@ typedef struct OpbookGradientArgs {
                    OpbookError* error);
 } OpbookGradientArgs;
 
+/* ---- Graph passes and partitioners ----------------------------------------------------------- */
+
+/* A pass is a helper op named "_pass_NAME", with FGraphPass. A partitioner is one named
+ * "_partitioner_NAME", with FSupportsNode. Their parameters are their options. */
+
+/* One output of one node. `node` is -1 for an absent input. */
+typedef struct OpbookGraphEntry {
+  int32_t node;
+  int32_t output;
+} OpbookGraphEntry;
+
+typedef struct OpbookGraphNode {
+  size_t size;
+  const char* name;
+  const char* op; /* "" for a variable or a constant, as is `library` */
+  const char* library;
+  int32_t num_params;
+  int32_t num_inputs;
+  int32_t num_outputs; /* the visible ones */
+  int32_t train;       /* 0 or 1 if the call pinned it; otherwise OPBOOK_UNKNOWN */
+  int32_t has_effects; /* so it may not be duplicated, dropped or reordered */
+  const OpbookNamedValue* params;
+  const OpbookGraphEntry* inputs;
+  const char* const* input_names;
+  const OpbookShape* shapes; /* of the outputs, as far as they are known */
+  const int32_t* dtypes;
+} OpbookGraphNode;
+
+enum {
+  OPBOOK_LIST_NODES = 0,   /* those with an op, in the order of running */
+  OPBOOK_LIST_INPUTS = 1,  /* the variables */
+  OPBOOK_LIST_OUTPUTS = 2, /* the graph's results */
+  OPBOOK_LIST_USERS = 3    /* the node of each use of `of`; -1 where it is a result */
+};
+
+/* FGraphPass, FSupportsNode and FAcceptsGroup. What a function gives is valid until the next. */
+typedef struct OpbookPassArgs {
+  size_t size;
+  const OpbookNode* options;
+  int32_t subject; /* FSupportsNode: the node that is asked about */
+  int32_t answer;  /* FSupportsNode and FAcceptsGroup: set it to 1 for yes */
+
+  int (*list)(struct OpbookPassArgs* self, int32_t which, OpbookGraphEntry of,
+              const OpbookGraphEntry** items, int32_t* count, OpbookError* error);
+  int (*describe)(struct OpbookPassArgs* self, int32_t node, const OpbookGraphNode** result,
+                  OpbookError* error);
+  /* A constant attribute of the node's op, or NONE. */
+  int (*attribute)(struct OpbookPassArgs* self, int32_t node, const char* name, OpbookValue* value,
+                   OpbookError* error);
+  /* `op` is looked up in the same library, then among the built-in ops, then everywhere. */
+  int (*make_node)(struct OpbookPassArgs* self, const char* op, const OpbookGraphEntry* inputs,
+                   int32_t num_inputs, const OpbookNamedValue* params, int32_t num_params,
+                   int32_t* node, OpbookError* error);
+  /* Makes every use of `from` a use of `to`. */
+  int (*replace)(struct OpbookPassArgs* self, OpbookGraphEntry from, OpbookGraphEntry to,
+                 OpbookError* error);
+  int (*remove)(struct OpbookPassArgs* self, int32_t node, OpbookError* error);
+} OpbookPassArgs;
+
 /* ---- Ops and libraries ----------------------------------------------------------------------- */
 
 /* One fact about an op.
@@ -397,6 +456,12 @@ typedef struct OpbookGradientArgs {
  *   TListInput      BOOL    the last input is a list of one or more arrays
  *   TFormulaSource  STRING  the C++ source of an elementwise formula
  *   TRegisteredAt   STRING  "file:line", for messages
+ *
+ * Of a pass or a partitioner, each function of OpbookPassArgs:
+ *     FGraphPass     rewrites the graph; or for a partitioner, one group into what will run
+ *     FSupportsNode  whether a node may be in a group
+ *     FAcceptsGroup  whether to take a group, given as a graph of its own; default yes
+ *     TSingleOutput  BOOL  each group has only one node whose outputs are used outside
  */
 typedef struct OpbookAttribute {
   size_t size;

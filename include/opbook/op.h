@@ -12,6 +12,7 @@
 #include <opbook/gradient.h>
 #include <opbook/node_attrs.h>
 #include <opbook/param.h>
+#include <opbook/pass.h>
 #include <opbook/random.h>
 #include <opbook/registry.h>
 #include <opbook/req.h>

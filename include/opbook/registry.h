@@ -43,6 +43,14 @@ void SetForward(OpDraft* op, const char* device, void (*forward)(const ForwardCa
 void SetBackward(OpDraft* op, const char* device, void (*backward)(const BackwardCall&),
                  std::initializer_list<const char*> needs);
 
+template <class Struct>
+ParamStruct ParamStructOf() {
+  return {[] { return Any::Create<Struct>(); },
+          [](void* sample, FieldList& fields) {
+            static_cast<Struct*>(sample)->OpbookDeclareFields(fields);
+          }};
+}
+
 struct AttrKey {
   OpDraft* op;
   const char* name;
@@ -113,10 +121,7 @@ class OpBuilder {
   // The op's parameter struct. Call it before elementwise().
   template <class Struct>
   OpBuilder<Struct> set_params() const {
-    detail::SetParams(op_, {[] { return Any::Create<Struct>(); },
-                            [](void* sample, detail::FieldList& fields) {
-                              static_cast<Struct*>(sample)->OpbookDeclareFields(fields);
-                            }});
+    detail::SetParams(op_, detail::ParamStructOf<Struct>());
     return OpBuilder<Struct>(op_);
   }
 

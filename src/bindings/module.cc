@@ -27,6 +27,7 @@ PYBIND11_MODULE(_core, module) {
   BindSimulator(module);
   BindDLPack(module);
   BindSites(module);
+  BindPasses(module);
   module.def("seed", &Seed);
   module.def("num_threads", &NumThreads);
   module.def("set_num_threads", &SetNumThreads);

@@ -78,6 +78,7 @@ void BindWatch(py::module_& module);
 void BindNested(py::module_& module);
 void BindSimulator(py::module_& module);
 void BindDLPack(py::module_& module);
+void BindPasses(py::module_& module);
 void BindSites(py::module_& module);
 
 }  // namespace opbook::bindings

@@ -8,7 +8,7 @@ from opbook._check.report import CheckError, CheckReport
 from opbook._custom.params import Field
 from opbook._custom.protocol import CustomOp, CustomOpProp
 from opbook._custom.register import register
-from opbook._errors import BuildError, LoadError
+from opbook._errors import BuildError, LoadError, PassError
 from opbook._graph.executor import Executor
 from opbook._graph.memory_plan import MemoryPlan
 from opbook._graph.symbol import Symbol, Variable, group, load_graph
@@ -16,6 +16,8 @@ from opbook._graph.vjp import grad, vjp
 from opbook._hosts.api import to_jax, to_torch, to_tvm, torch_module
 from opbook._library import Library, get_op, load
 from opbook._op import Instance, Op
+from opbook._passes.editable import Graph, GraphNode
+from opbook._passes.registry import Partitioner, register_partitioner, register_pass
 from opbook._paths import get_cmake_dir, get_include, get_runtime_library
 from opbook._random import seed
 from opbook._registry.builder import OpBuilder, register_op, register_op_attr, unregister_op
@@ -34,6 +36,8 @@ __all__ = [
     "CustomOpProp",
     "Executor",
     "Field",
+    "Graph",
+    "GraphNode",
     "Instance",
     "Library",
     "LoadError",
@@ -42,6 +46,8 @@ __all__ = [
     "Op",
     "OpBuilder",
     "OpContext",
+    "Partitioner",
+    "PassError",
     "Symbol",
     "TensorType",
     "Trace",
@@ -62,6 +68,8 @@ __all__ = [
     "register_function",
     "register_op",
     "register_op_attr",
+    "register_partitioner",
+    "register_pass",
     "seed",
     "sim",
     "to_jax",

@@ -13,6 +13,12 @@ class LoadError(RuntimeError):
     __module__ = "opbook"
 
 
+class PassError(ValueError):
+    """A pass or a partitioner left a graph that is not valid. The message names it, and why."""
+
+    __module__ = "opbook"
+
+
 class UnknownOpError(KeyError):
     """No op, or more than one, has a name."""
 

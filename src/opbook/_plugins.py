@@ -51,6 +51,18 @@ def load(point: EntryPoint) -> list[str]:
         return _loaded[key]
 
 
+def load_for(name: str) -> str:
+    """Load the packages that could have this name. Returns a sentence for each that failed."""
+    points, failures = entry_points(), []
+    library = name.rpartition("::")[0].partition(".")[0]
+    for point in [p for p in points if p.module.partition(".")[0] == library] or points:
+        try:
+            load(point)
+        except Exception as error:
+            failures.append(f" The installed package {point.name!r} failed to load: {error!r}.")
+    return "".join(failures)
+
+
 def _find(name: str) -> _core.Definition:
     return _core.find_op(ALIASES.get(name, name).encode(errors="replace").decode())
 
@@ -62,14 +74,8 @@ def find_op(name: str) -> _core.Definition:
     except UnknownOpError as error:
         if "is ambiguous" in str(error):
             raise
-    points, failures = entry_points(), []
-    library = name.rpartition("::")[0].partition(".")[0]
-    for point in [p for p in points if p.module.partition(".")[0] == library] or points:
-        try:
-            load(point)
-        except Exception as error:
-            failures.append(f" The installed package {point.name!r} failed to load: {error!r}.")
+    failures = load_for(name)
     try:
         return _find(name)
     except UnknownOpError as error:
-        raise UnknownOpError(f"{error}.{''.join(failures)}" if failures else str(error)) from None
+        raise UnknownOpError(f"{error}.{failures}" if failures else str(error)) from None

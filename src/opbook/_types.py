@@ -39,6 +39,21 @@ class Spec(NamedTuple):
             return np.zeros(self.shape, self.dtype)  # Its pages cost nothing until they are used.
         return np.full(self.shape, value, self.dtype)
 
+    def __eq__(self, other: object) -> bool:
+        """To NumPy, None equals float64."""
+        is_as_known = (
+            isinstance(other, tuple)
+            and len(other) == 2
+            and (self.dtype is None) == (other[1] is None)
+        )
+        return is_as_known and tuple.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return tuple.__hash__(self)
+
     def __str__(self) -> str:
         shape = "" if self.shape is None else str(self.shape).replace("-1", "?")
         return f"{'' if self.dtype is None else self.dtype} {shape}".strip()

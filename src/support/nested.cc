@@ -50,6 +50,10 @@ Value OpContext::Call(const char* name, std::initializer_list<detail::Argument> 
   OpbookValue result{};
   CheckCall(args_, args_->call_function(args_, name, given.data(),
                                         static_cast<int32_t>(given.size()), &result, error_));
+  return detail::CopyValue(result);
+}
+
+Value detail::CopyValue(const OpbookValue& result) {
   const auto& as = result.as;
   switch (result.kind) {
     case OPBOOK_VALUE_BOOL:

@@ -119,6 +119,8 @@ Function FromClosure(void* closure) {
   return reinterpret_cast<Function>(closure);
 }
 
+Value CopyValue(const OpbookValue& raw);
+
 inline void Answer(OpbookQueryArgs& args, const Value& value, OpbookError* error) {
   const OpbookValue raw = value.raw();
   Check(args.answer(&args, &raw, error));

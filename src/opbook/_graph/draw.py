@@ -1,17 +1,18 @@
 """A graph as text and as a picture. Names that users chose stay plain text in both."""
 
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from opbook._graph.node import Entry, Node
+from opbook._graph.node import Entry, Node, topological
 
 # Beyond this a picture cannot be read, and takes long to lay out.
 MAX_DRAWN_NODES = 200
 _MAX_LISTED_NODES = 40
 _MAX_LABEL = 48
 
-_FILLS = {"array": "#eef1f4", "forward": "#d6e8fa", "gradient": "#fde3c8"}
+_FILLS = {"array": "#eef1f4", "forward": "#d6e8fa", "gradient": "#fde3c8", "subgraph": "#d5efd9"}
 _INK, _LINES = "#1b1f24", "#66707b"
 
 
@@ -23,12 +24,27 @@ def _params(node: Node) -> list[str]:
     return texts + ([] if node.options.train is None else [f"train={node.options.train}"])
 
 
+def _title(node: Node) -> str:
+    assert node.form is not None
+    return node.subgraph.backend.rpartition("::")[2] if node.subgraph else node.form.facts.name
+
+
+def _members(node: Node) -> list[str]:
+    """The ops in a subgraph."""
+    return (
+        [n.form.facts.name for n in topological(node.subgraph.heads) if n.form]
+        if node.subgraph
+        else []
+    )
+
+
 def listing(nodes: Sequence[Node], heads: Sequence[Entry]) -> str:
     lines = []
     for node in [node for node in nodes if node.form][-_MAX_LISTED_NODES:]:
         assert node.form is not None
         arguments = [entry.name if entry else "None" for entry in node.inputs] + _params(node)
-        lines.append(f"  {node.name} = {node.form.facts.name}({', '.join(arguments)})")
+        members = f"[{', '.join(_members(node)[:_MAX_LISTED_NODES])}]" if node.subgraph else ""
+        lines.append(f"  {node.name} = {_title(node)}{members}({', '.join(arguments)})")
     if len(lines) < sum(1 for node in nodes if node.form):
         lines.insert(0, "  ...")
     return "\n".join([f"<Symbol {', '.join(entry.name for entry in heads)}>", *lines])
@@ -108,12 +124,15 @@ def graph_svg(nodes: Sequence[Node], results: Sequence[tuple[Entry, str]]) -> st
             add_array(ids[node], node.name, str(Entry(node).spec))
             continue
         facts = node.form.facts
-        label = _label(facts.name, "" if facts.name.startswith("_") else ", ".join(_params(node)))
-        fill = _FILLS["gradient" if node.forward else "forward"]
+        lines = ["" if facts.name.startswith("_") else ", ".join(_params(node))]
+        if node.subgraph:
+            lines = textwrap.wrap(", ".join(_members(node)), 36, max_lines=4, placeholder=" \u2026")
+        label = _label(_title(node), *lines)
+        fill = _FILLS["subgraph" if node.subgraph else "gradient" if node.forward else "forward"]
         picture.add_node(ids[node], label=label, shape="box", style="filled", fillcolor=fill)
         for entry, argument in zip(node.inputs, facts.inputs, strict=True):
             if entry:
-                role = argument.name if len(facts.inputs) > 1 else ""
+                role = argument.name if len(facts.inputs) > 1 and not node.subgraph else ""
                 add_edge(entry, ids[node], role, argument.ignored)
     for i, (entry, caption) in enumerate(results):
         if entry.node.form or caption:

@@ -24,6 +24,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.variables: dict[str, Node] = {}
         self.aux: dict[str, float] = {}  # each one's initial value
+        self.changed: set[str] = set()  # those that an op is given as aux
         self.original: dict[Node, Node] = {}
         self._copies: dict[Node, Node] = {}
         for node in topological(heads):
@@ -32,6 +33,8 @@ class Graph:
         self.arguments = [name for name in self.variables if name not in self.aux]
 
     def _copy(self, node: Node) -> Node:
+        if node.aux_value is not None:
+            self.aux.setdefault(node.name, node.aux_value)
         twin = self.variables.get(node.name) if node.is_variable else None
         if twin:
             if twin.implicit and node.implicit:
@@ -41,17 +44,15 @@ class Graph:
                 )
             twin.specs[0] = merge(Entry(twin).spec, Entry(node).spec, f"Variable {node.name!r}")
             return twin
-        inputs = [entry and Entry(self._copies[entry.node], entry.output) for entry in node.inputs]
-        forward = self._copies.get(node.forward) if node.forward else None
-        copy = Node(node.form, node.name, inputs, list(node.specs), node.options, forward)
-        copy.constant, copy.implicit = node.constant, node.implicit
+        copy = node.copy(self._copies)
         if node.is_variable:
             self.variables[node.name] = copy
         for entry, argument in zip(
-            inputs, node.form.facts.inputs if node.form else [], strict=True
+            copy.inputs, node.form.facts.inputs if node.form else [], strict=True
         ):
             if entry and entry.node.is_variable and argument.aux:
                 self.aux.setdefault(entry.node.name, argument.initial_value)
+                self.changed.add(entry.node.name)
         self.nodes.append(copy)
         self.original[copy] = node
         return copy
@@ -61,10 +62,13 @@ class Graph:
         variables = {name: Entry(node) for name, node in self.variables.items()}
         return variables | {head.name: head for head in self.heads if head.name not in variables}
 
-    def infer(self, known: Mapping[str, Spec], caller: str) -> None:
+    def declare(self, known: Mapping[str, Spec], caller: str) -> None:
         entries = self.named_entries()
         check_names(known, entries, caller)
         for name, spec in known.items():
             node, output = entry = entries[name]
             node.specs[output] = merge(entry.spec, spec, f"{caller}: {name}")
+
+    def infer(self, known: Mapping[str, Spec], caller: str) -> None:
+        self.declare(known, caller)
         infer(self.nodes)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from opbook import _core
@@ -48,10 +49,20 @@ class Entry(NamedTuple):
         )
 
 
+class Subgraph(NamedTuple):
+    """What a node from a partitioner stands for."""
+
+    backend: str  # the partitioner's full name
+    options: str  # its options, as JSON
+    inputs: tuple[str, ...]  # the body's variables, one for each input of the node
+    heads: tuple[Entry, ...]
+
+
 class Node:
     """One use of an op; or, with no form, a variable or a constant."""
 
     __slots__ = (
+        "aux_value",
         "constant",
         "form",
         "forward",
@@ -61,6 +72,7 @@ class Node:
         "options",
         "serial",
         "specs",
+        "subgraph",
     )
 
     def __init__(
@@ -80,7 +92,19 @@ class Node:
         self.forward = forward  # the node whose FGradient made this one
         self.constant: Any = None
         self.implicit = False  # a variable that stands in for an input which a call left out
+        # A variable that a pass took from the op which changed it is still aux, and starts at this.
+        self.aux_value: float | None = None
+        self.subgraph: Subgraph | None = None
         self.serial = next(_serials)
+
+    def copy(self, copies: Mapping[Node, Node]) -> Node:
+        """The same node, on the copies of those that it uses."""
+        inputs = [entry and Entry(copies[entry.node], entry.output) for entry in self.inputs]
+        forward = copies.get(self.forward) if self.forward else None
+        copy = Node(self.form, self.name, inputs, list(self.specs), self.options, forward)
+        copy.constant, copy.implicit = self.constant, self.implicit
+        copy.aux_value, copy.subgraph = self.aux_value, self.subgraph
+        return copy
 
     @property
     def is_variable(self) -> bool:
@@ -101,12 +125,38 @@ def topological(heads: Iterable[Entry], oldest: int = 0) -> list[Node]:
     That order puts inputs first, and runs two updates of one aux array as they were written.
     """
     seen: set[Node] = set()
-    stack = [head.node for head in heads]
+    stack, is_rewired = [head.node for head in heads], False
     while stack:
         node = stack.pop()
         if node not in seen and node.serial >= oldest:
             seen.add(node)
-            stack += [entry.node for entry in node.inputs if entry]
-            if node.forward and node.shares_visit:
-                stack.append(node.forward)
-    return sorted(seen, key=lambda node: node.serial)
+            for source in sources(node):
+                stack.append(source)
+                is_rewired |= source.serial >= node.serial
+    order = sorted(seen, key=lambda node: node.serial)
+    return _inputs_first(order) if is_rewired else order
+
+
+def _inputs_first(nodes: list[Node]) -> list[Node]:
+    """While a pass is at work, a node may use one that is newer than itself."""
+    among = set(nodes)
+    return list(
+        TopologicalSorter({n: among.intersection(sources(n)) for n in nodes}).static_order()
+    )
+
+
+def has_effects(node: Node) -> bool:
+    """Whether it matters how often the node runs, and when."""
+    if node.form is None or node.options.train is False:
+        return False
+    if node.forward and node.shares_visit:
+        return has_effects(node.forward)
+    facts = node.form.facts
+    has_memory = facts.has_state and not facts.signature.state_is_cache
+    return has_memory or facts.signature.random or any(facts.aux)
+
+
+def sources(node: Node) -> list[Node]:
+    """The nodes that must run before it."""
+    found = [entry.node for entry in node.inputs if entry]
+    return [*found, node.forward] if node.forward and node.shares_visit else found

@@ -71,7 +71,7 @@ def schedule_training(graph: Graph, grad_req: Mapping[str, str]) -> Schedule:
     schedule.backward = topological(schedule.grads, first)
 
     for entry in schedule.kept():
-        if entry.node.is_variable and entry.name in graph.aux:
+        if entry.node.is_variable and entry.name in graph.changed:
             raise NotImplementedError(
                 f"backward needs the value of {entry.name!r}, which another node changes as an aux "
                 "array. Give that node a Variable of its own"

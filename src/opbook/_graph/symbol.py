@@ -144,6 +144,25 @@ class Symbol:
 
         return Executor(self._heads(), args, grad_req)
 
+    def apply(self, name: str, known: Mapping[str, Any] | None = None, /, **options: Any) -> Any:
+        """Run the pass of that name on a copy of the graph, and return the new symbol.
+
+        ``known`` maps variables' names to arrays or shapes, which the new graph then declares.
+        Raises :class:`PassError` if the pass leaves a graph that is not valid.
+        :doc:`/concepts/passes` lists the built-in passes.
+        """
+        from opbook._passes.apply import apply
+
+        return apply(self, name, known, options)
+
+    def partition(
+        self, name: str, known: Mapping[str, Any] | None = None, /, **options: Any
+    ) -> Symbol:
+        """Return a graph in which each group of nodes that this partitioner takes is one node."""
+        from opbook._passes.apply import partition
+
+        return partition(self, name, known, options)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph as JSON, for :func:`load_graph`. The file is replaced in one step."""
         write_graph(self._heads(), path)
@@ -260,7 +279,8 @@ def load_graph(path: str | os.PathLike[str], libraries: Mapping[str, str] | None
     """Read a graph that :meth:`Symbol.save` wrote.
 
     It imports and loads nothing, so load the op libraries first. If one now has another name, map
-    the saved name to it in ``libraries``. Raises :class:`LoadError` if the file cannot be used.
+    the saved name to it in ``libraries``. Each subgraph is compiled again by its partitioner.
+    Raises :class:`LoadError` if the file cannot be used.
     """
     return Symbol(read_graph(path, libraries or {}))
 

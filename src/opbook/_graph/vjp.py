@@ -11,12 +11,15 @@ from opbook._devices.find import common_device
 from opbook._graph import tape
 from opbook._graph.differentiate import GraphBuilder, builtin, differentiate
 from opbook._graph.infer import make_node, merge
-from opbook._graph.node import Entry
+from opbook._graph.node import Entry, Node
 from opbook._graph.symbol import Symbol, as_entry
 from opbook._graph.tape import Recording, TapeBuilder, Traced
 from opbook._library import BUILTIN
 
 Pullback = Callable[[Any], tuple[Any, ...]]
+
+#: The arguments of each function that is now being differentiated as a graph.
+OPEN_ARGUMENTS: set[Node] = set()
 
 
 @contextmanager
@@ -103,7 +106,11 @@ def _vjp_on_graph(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Pull
     # Each argument gets a node of its own, in case f also closes over it.
     entries = [as_entry(arg, f"vjp: argument {i}") for i, arg in enumerate(args)]
     leaves = [Entry(make_node(builtin("identity"), f"{e.name}_argument", [e])) for e in entries]
-    result = f(*(Symbol([leaf]) for leaf in leaves))
+    OPEN_ARGUMENTS.update(leaf.node for leaf in leaves)
+    try:
+        result = f(*(Symbol([leaf]) for leaf in leaves))
+    finally:
+        OPEN_ARGUMENTS.difference_update(leaf.node for leaf in leaves)
     heads = [as_entry(value, "vjp: each result of f") for value in _results(result)]
 
     def pullback(dy: Any) -> tuple[Any, ...]:

@@ -12,16 +12,17 @@ import numpy as np
 from opbook import _core
 from opbook._errors import LoadError
 from opbook._form import Form
-from opbook._graph.infer import make_node
-from opbook._graph.node import Entry, Node, Options
+from opbook._graph.infer import make_node, merge
+from opbook._graph.node import Entry, Node, Options, Subgraph, has_effects, topological
 from opbook._op import op_for
 from opbook._saving import files
 from opbook._types import Spec
 
 _KEYS = {
-    "variable": {"shape", "dtype", "implicit"},
+    "variable": {"shape", "dtype", "implicit", "aux"},
     "constant": {"shape", "dtype"},
     "scalar": set(),
+    "subgraph": {"name", "options", "inputs", "nodes", "heads"},
     "op": {"name", "params", "inputs", "train", "key", "instance", "forward", "wraps_backward"},
 }
 _REQUIRED = object()
@@ -84,6 +85,7 @@ class _Reader:
         self.file = file
         self.libraries = libraries
         self.nodes: list[Node] = []
+        self.room = files.MAX_GRAPH_NODES  # for the nodes of subgraphs
         self.states: dict[int, tuple[Form, _core.State]] = {}
 
     def node_at(self, index: Any) -> Node:
@@ -105,6 +107,8 @@ class _Reader:
             raise ValueError(f"it must be an object with one of {list(_KEYS)}")
         if unknown := set(record) - _KEYS[kind] - {kind}:
             raise ValueError(f"it has the unknown key {min(unknown)[:60]!r}")
+        if kind == "subgraph":
+            return self.read_subgraph(record)
         return self.read_op(record) if kind == "op" else self.read_array(kind, record)
 
     def read_array(self, kind: str, record: dict[str, Any]) -> Node:
@@ -119,6 +123,9 @@ class _Reader:
         if kind == "variable":
             node = Node(None, _get(record, "variable", str), (), [spec])
             node.implicit = _get(record, "implicit", bool, False)
+            node.aux_value = _value(record.get("aux"))
+            if not isinstance(node.aux_value, int | float | None):
+                raise ValueError("'aux' must be a number")
             return node
         node = Node(None, "constant", (), [Spec(()) if kind == "scalar" else spec])
         if kind == "scalar":
@@ -131,6 +138,39 @@ class _Reader:
             bits = np.frombuffer(data, f"<u{spec.dtype.itemsize}").astype(f"u{spec.dtype.itemsize}")
             node.constant = bits.view(spec.dtype).reshape(spec.shape)
         return node
+
+    def read_subgraph(self, record: dict[str, Any]) -> Node:
+        from opbook._passes.apply import restored  # It needs symbols, which need this module.
+
+        inputs = [self.entry(pair) for pair in _get(record, "inputs", list)]
+        inner, records = _Reader(self.file, self.libraries), _get(record, "nodes", list)
+        inner.states, inner.room = self.states, self.room - len(records)
+        self.room = inner.room
+        if self.room < 0:
+            raise LoadError(f"{self.file} is past the limit of {files.MAX_GRAPH_NODES} nodes")
+        for i, item in enumerate(records):
+            if (
+                not isinstance(item, dict)
+                or ("variable" if i < len(inputs) else "op") not in item
+                or "forward" in item
+            ):
+                raise ValueError("its body must have a variable for each input, and then only ops")
+            inner.nodes.append(inner.read(item))
+        heads = tuple(inner.entry(pair) for pair in _get(record, "heads", list))
+        names = tuple(node.name for node in inner.nodes[: len(inputs)])
+        is_whole = len(topological(heads)) == len(records) and len(set(names)) == len(inputs) > 0
+        if (
+            not is_whole
+            or not all(head.node.form for head in heads)
+            or any(map(has_effects, inner.nodes))
+        ):
+            raise ValueError("its body has a node that is unused or has effects, or repeats a name")
+        for entry, variable in zip(inputs, inner.nodes, strict=False):
+            merge(Entry(variable).spec, entry.spec, f"its input {entry.name}")
+        library, _, name = _get(record, "subgraph", str).rpartition("::")
+        backend = f"{self.libraries.get(library, library)}::{name}"
+        options = json.dumps(_get(record, "options", dict, {}))
+        return restored(Subgraph(backend, options, names, heads), _get(record, "name", str), inputs)
 
     def form(self, record: dict[str, Any], forward: Node | None, num_inputs: int) -> Form:
         if _get(record, "wraps_backward", bool, False):

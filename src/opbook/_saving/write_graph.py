@@ -29,7 +29,12 @@ def _array_record(node: Node) -> dict[str, Any]:
     shape, dtype = Entry(node).spec
     record = {"shape": shape, "dtype": None if dtype is None else dtype.name}
     if node.constant is None:
-        return {"variable": node.name, **record, "implicit": node.implicit or None}
+        return {
+            "variable": node.name,
+            **record,
+            "implicit": node.implicit or None,
+            "aux": _value(node.aux_value),
+        }
     if node.constant.nbytes > files.MAX_GRAPH_BYTES:
         raise ValueError(
             f"save: a constant of shape {shape} is past the size limit; make it a Variable"
@@ -56,22 +61,45 @@ def _op_record(node: Node, index: dict[Node, int], instances: dict[object, int])
     }
 
 
+def _subgraph_record(
+    node: Node, index: dict[Node, int], instances: dict[object, int]
+) -> dict[str, Any]:
+    """It holds the body, and nothing of what the backend made of that."""
+    assert node.subgraph is not None
+    backend, options, _, heads = node.subgraph
+    records, entries = _records(topological(heads), heads, instances)
+    return {
+        "subgraph": backend,
+        "name": node.name,
+        "options": json.loads(options),
+        "inputs": [entry and [index[entry.node], entry.output] for entry in node.inputs],
+        "nodes": records,
+        "heads": entries,
+    }
+
+
+def _records(
+    nodes: Sequence[Node], heads: Sequence[Entry], instances: dict[object, int]
+) -> tuple[list[Any], list[Any]]:
+    index, records = {node: i for i, node in enumerate(nodes)}, []
+    for node in nodes:
+        write = _subgraph_record if node.subgraph else _op_record
+        record = write(node, index, instances) if node.form else _array_record(node)
+        records.append({k: v for k, v in record.items() if v is not None})
+    return records, [[index[node], output] for node, output in heads]
+
+
 def write_graph(heads: Sequence[Entry], path: object) -> None:
     file = files.as_path(path, "save")
     nodes = topological(heads)
     if len(nodes) > files.MAX_GRAPH_NODES:
         raise ValueError(f"save: the limit is {files.MAX_GRAPH_NODES} nodes; got {len(nodes)}")
-    index = {node: i for i, node in enumerate(nodes)}
-    instances: dict[object, int] = {}
-    lines = []
-    for node in nodes:
-        record = _op_record(node, index, instances) if node.form else _array_record(node)
-        lines.append(json.dumps({k: v for k, v in record.items() if v is not None}))
-    body = ",\n    ".join(lines)
+    records, entries = _records(nodes, heads, {})
+    body = ",\n    ".join(map(json.dumps, records))
     text = (
         f'{{\n  "format": "{files.GRAPH_FORMAT}",\n  "version": {files.GRAPH_VERSION},\n'
         f'  "nodes": [\n    {body}\n  ],\n'
-        f'  "heads": {json.dumps([[index[node], output] for node, output in heads])}\n}}\n'
+        f'  "heads": {json.dumps(entries)}\n}}\n'
     )
     if len(text) > files.MAX_GRAPH_BYTES:
         raise ValueError(

@@ -1,0 +1,1 @@
+"""Rewriting a graph: passes, partitioners, and the checks on what they leave."""

@@ -1,0 +1,264 @@
+"""The graph as a pass sees it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from opbook import _core
+from opbook._devices.find import device_of
+from opbook._graph.graph import Graph as Copy
+from opbook._graph.graph import check_names
+from opbook._graph.node import Entry, Node, has_effects, sources
+from opbook._graph.symbol import Symbol, as_entry
+from opbook._identity import is_purely_native
+from opbook._op import Op, op_for
+from opbook._types import Spec
+
+
+def _spec_of(name: str, given: Any) -> Spec:
+    if hasattr(given, "shape") and hasattr(given, "dtype"):
+        return Spec(tuple(given.shape), _core.as_dtype(given.dtype, f"the dtype of {name}"))
+    return Spec(_core.as_shape(given, f"the shape of {name}"))
+
+
+class GraphNode:
+    """One use of an op, in a :class:`Graph`."""
+
+    __module__ = "opbook"
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        assert node.form is not None
+        self._graph, self._node, self._form = graph, node, node.form
+
+    @property
+    def name(self) -> str:
+        """The node's own name."""
+        return self._node.name
+
+    @property
+    def op(self) -> Op:
+        """Its op. Compare it with another, or read its ``name``."""
+        return op_for(self._form.facts.op)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Every parameter, by its keyword."""
+        return self._form.params()
+
+    @property
+    def train(self) -> bool | None:
+        """What the call pinned, if anything."""
+        return self._node.options.train
+
+    @property
+    def inputs(self) -> list[Any]:
+        """A symbol for each input and aux array, with its inferred shape; None if it is absent."""
+        return [self._graph._symbol(entry) if entry else None for entry in self._node.inputs]
+
+    @property
+    def input_names(self) -> list[str]:
+        """What the op calls them."""
+        return [argument.name for argument in self._form.facts.inputs]
+
+    @property
+    def outputs(self) -> list[Symbol]:
+        """A symbol for each visible output."""
+        return [
+            self._graph._symbol(Entry(self._node, i)) for i in range(self._form.facts.num_visible)
+        ]
+
+    @property
+    def has_effects(self) -> bool:
+        """True if it has state, is random or changes aux arrays, and is not pinned to inference.
+
+        A pass may not duplicate, drop or reorder such a node.
+        """
+        return has_effects(self._node)
+
+    @property
+    def body(self) -> Symbol | None:
+        """For a subgraph, the nodes that it stands for, on variables of their own; else None."""
+        subgraph = self._node.subgraph
+        return Symbol(subgraph.heads) if subgraph else None
+
+    def attribute(self, name: str) -> Any:
+        """The value of a constant attribute of its op; None if there is none.
+
+        ``TFormulaSource`` is given only if the op's gradient, too, is that of the formula.
+        """
+        values = (value for found, _, value in self._form.facts.op.attributes if found == name)
+        value = next(values, None)
+        if value is ... or (
+            name == "TFormulaSource" and value and not self._has_derived_gradient()
+        ):
+            return None
+        return value
+
+    def _has_derived_gradient(self) -> bool:
+        op, every = self._form.facts.op, [True] * len(self._form.facts.inputs)
+        if not is_purely_native(op) or op.library.name == "opbook":
+            return is_purely_native(op)
+        steps = self._form.usual_recipe(every, every).steps
+        return [step.form.facts.name for step in steps] == [f"_backward_{op.name}"]
+
+    def __repr__(self) -> str:
+        return f"<node {self.name} of {self._form.facts.name}>"
+
+
+class Graph:
+    """A copy of a symbol's graph, with shapes and dtypes inferred, for a pass to read and change.
+
+    To add nodes, call ops on its symbols, and give the result to :meth:`replace`. A node that
+    nothing uses any more goes by itself. ``known`` maps variables' names to arrays, of which only
+    the shape and dtype are read, or to shapes.
+    """
+
+    __module__ = "opbook"
+
+    def __init__(self, symbol: Symbol, known: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(symbol, Symbol) or not isinstance(known, Mapping | None):
+            raise TypeError(
+                "Graph: expected a symbol, and a mapping from names to arrays or shapes; got "
+                f"{type(symbol).__name__} and {type(known).__name__}"
+            )
+        self._copy = copy = Copy(symbol._heads())
+        specs = {name: _spec_of(name, given) for name, given in (known or {}).items()}
+        check_names(specs, copy.variables, "Graph")
+        copy.declare(specs, "Graph")
+        #: What each variable and constant says of itself, as opposed to what has been inferred.
+        self._declared = {node: Entry(node).spec for node in copy.nodes if node.form is None}
+        copy.infer({}, "Graph")
+        self._heads = list(copy.heads)
+        #: The nodes in use, and where each belongs in the order of running.
+        self._places: dict[Node, tuple[int, int]] = {}
+        self._users: dict[Node, Counter[Node | None]] = defaultdict(Counter)
+        self._removed: set[Node] = set()
+        self._ours: dict[Node, Node] = {node: node for node in copy.nodes}
+        self._first_places = {node: (i, 0) for i, node in enumerate(copy.nodes)}
+        self._views: dict[Entry | Node, Any] = {}
+        for node in copy.nodes:
+            self._enter(node)
+        for head in self._heads:
+            self._users[head.node][None] += 1
+
+    def _symbol(self, entry: Entry) -> Symbol:
+        symbol: Symbol = self._views.setdefault(entry, Symbol([entry]))
+        return symbol
+
+    def _view(self, node: Node) -> GraphNode:
+        view: GraphNode = self._views.setdefault(node, GraphNode(self, node))
+        return view
+
+    def _entry(self, symbol: object, caller: str) -> Entry:
+        if not isinstance(symbol, Symbol):
+            raise TypeError(
+                f"{caller}: expected a symbol, such as node.outputs[0]; got {type(symbol).__name__}"
+            )
+        node, output = symbol._entry(caller)
+        return Entry(self._ours.get(node, node), output)
+
+    def _in_order(self) -> list[Node]:
+        return sorted(self._places, key=self._places.__getitem__)
+
+    @property
+    def nodes(self) -> list[GraphNode]:
+        """The uses of ops, in the order of running. Changing the graph does not change the list."""
+        return [self._view(node) for node in self._in_order() if node.form]
+
+    @property
+    def inputs(self) -> list[Symbol]:
+        """The variables."""
+        return [self._symbol(Entry(node)) for node in self._in_order() if node.is_variable]
+
+    @property
+    def outputs(self) -> list[Symbol]:
+        """The graph's results."""
+        return [self._symbol(head) for head in self._heads]
+
+    def producer(self, symbol: Symbol) -> GraphNode | None:
+        """The node that makes a value; None for a variable or a constant."""
+        node = self._entry(symbol, "producer").node
+        return self._view(node) if node.form else None
+
+    def users(self, symbol: Symbol) -> list[GraphNode | None]:
+        """The node of each use of a value. Being a result of the graph is a use, by None."""
+        entry = self._entry(symbol, "users")
+        return [
+            self._view(user) if user else None
+            for user in self._users[entry.node]
+            for used in (user.inputs if user else self._heads)
+            if used == entry
+        ]
+
+    def replace(self, old: Symbol, new: Any) -> None:
+        """Make every use of ``old`` a use of ``new``: a symbol, or an array for a constant.
+
+        New nodes may themselves use ``old``.
+        """
+        new = Symbol([as_entry(new, "replace: new")]) if device_of(new) else new
+        before, after = self._entry(old, "replace"), self._entry(new, "replace")
+        if before.node not in self._first_places:
+            raise ValueError(f"replace: {before.name!r} is not a value of this graph")
+        users = list(self._users[before.node])
+        after = Entry(self._adopt(after.node, self._first_places[before.node][0]), after.output)
+        for user in users:
+            entries = user.inputs if user else self._heads
+            assert isinstance(entries, list)
+            for i in [i for i, entry in enumerate(entries) if entry == before]:
+                entries[i] = after
+                self._users[after.node][user] += 1
+                self._forget(before.node, user)
+        self._drop_if_unused(after.node)
+        self._drop_if_unused(before.node)
+
+    def remove(self, node: GraphNode) -> None:
+        """Remove a node. It is an error if the pass ends while something still uses it."""
+        if not isinstance(node, GraphNode) or node._graph is not self:
+            raise TypeError(f"remove: expected one of the graph's nodes; got {node!r:.80}")
+        self._removed.add(node._node)
+
+    def _enter(self, node: Node) -> None:
+        self._places[node] = self._first_places[node]
+        for source in sources(node):
+            self._users[source][node] += 1
+
+    def _forget(self, source: Node, user: Node | None) -> None:
+        self._users[source][user] -= 1
+        if not self._users[source][user]:
+            del self._users[source][user]
+
+    def _drop_if_unused(self, first: Node) -> None:
+        stack = [first]
+        while stack:
+            node = stack.pop()
+            if node in self._places and not self._users[node]:
+                del self._places[node]
+                for source in sources(node):
+                    self._forget(source, node)
+                    stack.append(source)
+
+    def _adopt(self, last: Node, place: int) -> Node:
+        """Bring in what ``last`` is made of. Nodes from outside are copied, as we change ours."""
+        outside, stack = set(), [last]
+        while stack:
+            node = stack.pop()
+            node = self._ours.get(node, node)
+            if node not in self._places and node not in outside:
+                outside.add(node)
+                stack += sources(node)
+        for node in sorted(outside, key=lambda node: node.serial):
+            if node not in self._ours:
+                twin = self._copy.variables.get(node.name) if node.is_variable else None
+                copy = self._ours[node] = twin or node.copy(self._ours)
+                self._ours[copy] = copy
+                self._first_places.setdefault(copy, (place, len(self._first_places)))
+                if copy.form is None:
+                    self._declared.setdefault(copy, Entry(copy).spec)
+            if self._ours[node] not in self._places:
+                self._enter(self._ours[node])
+        return self._ours[last]
+
+    def __repr__(self) -> str:
+        return f"<Graph of {', '.join(head.name for head in self._heads)}>"
