@@ -157,4 +157,5 @@ def seeds(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure speed against peers. Add `-- --save` to update the figures in the docs."""
     install(session, "bench", "hosts")
-    session.run("python", "benchmarks/run.py", *session.posargs)
+    variables = {"MXNET_PYTHON": real_mxnet(session, "mxnet")}
+    session.run("python", "benchmarks/run.py", *session.posargs, env=variables)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from calls import CHAPTER
+from common import CHAPTERS
 from timing import Comparison, compare, timer
 
 import opbook
@@ -19,7 +19,7 @@ def chain(x: Any, library: Any, sigmoid: Any) -> Any:
 
 
 def run() -> Iterator[Comparison]:
-    sys.path.append(str(CHAPTER.with_name("06_graph_passes")))
+    sys.path.append(str(CHAPTERS[6]))
     importlib.import_module("fuser")
     x = np.random.default_rng(0).standard_normal(2**24, np.float32)
     graph = chain(opbook.Variable("x", x.shape, x.dtype), opbook.ops, opbook.ops.sigmoid)
@@ -35,5 +35,5 @@ def run() -> Iterator[Comparison]:
     ]:
         for f in (fused, peer):
             np.testing.assert_allclose(f(), expected, 1e-5, 1e-5)
-        ours, theirs = timer("f()", 3, f=fused), timer("f()", 3, f=peer)
-        yield compare("eight fused ops: 16M floats", name, ours, theirs, 11, target)
+        ours, theirs = timer("f()", f=fused), timer("f()", f=peer)
+        yield compare("eight fused ops, 16M", name, ours, theirs, 11, target)

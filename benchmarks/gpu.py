@@ -59,4 +59,4 @@ if __name__ == "__main__":
     name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
     print(f"{name.decode()}; CuPy {cupy.__version__}")
     for row in run():
-        print(f"{row.work:40}{row.seconds:9.3g} s {row.ratio:6.2f}x {row.peer}")
+        print(f"{row.work:40}{row.ours:9.3g} s {row.ratio:6.2f}x {row.peer}")

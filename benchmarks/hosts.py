@@ -1,46 +1,21 @@
 """A call on 16 floats from PyTorch and from JAX, beside the same op written for that host alone."""
 
 import ctypes
-import os
-import subprocess
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import torch
-from calls import CHAPTER, PARAMS
-from timing import Comparison, compare, timer
+from calls import PARAMS, pair
+from common import CHAPTERS, built_peer, torch_flags
+from timing import Comparison
 
 import opbook
 
-TORCH = Path(torch.__file__).parent
-TORCH_FLAGS = ["-isystem", str(TORCH / "include"), f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
-
-
-def compile_peer(source: Path, flags: list[str], output: Path) -> Path:
-    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-O3", "-shared", "-fPIC", str(source)]
-    subprocess.run([*command, *flags, "-o", output], check=True)
-    return output
-
-
-def _built(name: str, flags: list[str]) -> Path:
-    return compile_peer(
-        Path(__file__).with_name(f"{name}.cc"), flags, Path(tempfile.mkdtemp()) / f"{name}.so"
-    )
-
-
-def _pair(
-    work: str, peer: str, ours: str, theirs: str, target: float, /, **names: Any
-) -> Comparison:
-    np.testing.assert_allclose(eval(ours, names), eval(theirs, names), 1e-5, 1e-5)
-    return compare(work, peer, timer(ours, 1000, **names), timer(theirs, 1000, **names), 31, target)
-
 
 def in_torch(op: opbook.Op) -> Iterator[Comparison]:
-    torch.ops.load_library(_built("torch_stable", TORCH_FLAGS))
+    torch.ops.load_library(built_peer("torch_stable", torch_flags()))
     peer = torch.ops.peer
 
     def keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -59,11 +34,11 @@ def in_torch(op: opbook.Op) -> Iterator[Comparison]:
     x = torch.linspace(-1, 1, 16)
     name = "torch's stable ABI"
     ours, theirs = f"op(x, {PARAMS})", "peer(x, 1.5, -2.0, 0.25)"
-    yield _pair(
-        "quadratic from PyTorch: forward",
+    yield pair(
+        "from PyTorch: forward",
         name,
-        ours,
-        theirs,
+        f"y = {ours}",
+        f"y = {theirs}",
         1,
         op=op,
         peer=peer.quadratic_bare.default,
@@ -76,18 +51,18 @@ def in_torch(op: opbook.Op) -> Iterator[Comparison]:
         "dy": x,
         "grad": torch.autograd.grad,
     }
-    yield _pair(
-        "quadratic from PyTorch: forward and backward",
+    yield pair(
+        "from PyTorch: forward and backward",
         name,
-        f"grad({ours}, x, dy)[0]",
-        f"grad({theirs}, x, dy)[0]",
+        f"y = grad({ours}, x, dy)[0]",
+        f"y = grad({theirs}, x, dy)[0]",
         1,
         **names,
     )
 
 
 def in_jax(op: opbook.Op) -> Iterator[Comparison]:
-    library = ctypes.CDLL(str(_built("xla_by_hand", ["-isystem", jax.ffi.include_dir()])))
+    library = ctypes.CDLL(built_peer("xla_by_hand", ["-isystem", jax.ffi.include_dir()]))
     for name in ("forward", "backward"):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     x = jax.numpy.linspace(-1, 1, 16)
@@ -104,11 +79,11 @@ def in_jax(op: opbook.Op) -> Iterator[Comparison]:
         lambda x: (by_hand(x), x), lambda x, dy: (jax.ffi.ffi_call("backward", x)(dy, x, a=a, b=b),)
     )
     steps = [jax.grad(lambda x, f=f: (f(x) * x).sum()) for f in (ours, peer)]
-    for work, pair in [("forward", (ours, peer)), ("forward and backward", steps)]:
-        names = dict(zip(("ours", "peer"), map(jax.jit, pair), strict=True))
-        statements = "ours(x).block_until_ready()", "peer(x).block_until_ready()"
-        yield _pair(
-            f"quadratic under jax.jit: {work}",
+    for work, both in [("forward", (ours, peer)), ("forward and backward", steps)]:
+        names = dict(zip(("ours", "peer"), map(jax.jit, both), strict=True))
+        statements = "y = ours(x).block_until_ready()", "y = peer(x).block_until_ready()"
+        yield pair(
+            f"under jax.jit: {work}",
             "a hand-written FFI op",
             *statements,
             1.3,
@@ -118,6 +93,6 @@ def in_jax(op: opbook.Op) -> Iterator[Comparison]:
 
 
 def run() -> Iterator[Comparison]:
-    op = opbook.build(CHAPTER).quadratic
+    op = opbook.build(CHAPTERS[1]).quadratic
     yield from in_torch(op)
     yield from in_jax(op)

@@ -2,60 +2,105 @@
 
 import argparse
 import dataclasses
-import importlib.metadata
+import importlib
 import json
 import os
 import platform
 import subprocess
+import sys
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-import calls
-import checkers
-import edit_loop
-import fusion
-import numpy as np
-import pybind11
-import simulator
-
-import hosts
 from opbook import _core
+
+RESULTS = Path(__file__).with_name("results.json")
+ALL = len(os.sched_getaffinity(0))
+
+# Each suite is a module with a `run`. For each, the numbers of threads that it is run with.
+SUITES = {
+    "edit_loop": [ALL],
+    "calls": [1],
+    "hosts": [ALL],
+    "kernels": sorted({1, ALL}),
+    "specialists": sorted({1, ALL}),
+    "fusion": sorted({1, ALL}),
+    "growth": [ALL],
+    "installed": [1],
+    "checkers": [ALL],
+    "simulator": [ALL],
+}
 
 
 def describe_machine() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    version = subprocess.check_output([os.environ.get("CXX", "c++"), "--version"], text=True)
-    return (
-        f"{(models or [platform.machine()])[0]}, {os.cpu_count()} cores, {_core.cpu_isa()}; "
-        f"{version.splitlines()[0]}; Python {platform.python_version()}; NumPy {np.__version__}; "
-        f"pybind11 {pybind11.__version__}; PyTorch {importlib.metadata.version('torch')}"
+    compiler = subprocess.check_output([os.environ.get("CXX", "c++"), "--version"], text=True)
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("numpy", "scipy", "torch", "jax", "apache-tvm-ffi")
     )
+    return (
+        f"{(models or [platform.machine()])[0]}, {ALL} cores, {_core.cpu_isa()}; "
+        f"{compiler.splitlines()[0]}; Python {platform.python_version()}; {packages}"
+    )
+
+
+def work(suite: str, threads: int) -> None:
+    """In a process of its own, which prints a line of JSON for each row."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # XLA heeds only this.
+    for row in importlib.import_module(suite).run():
+        print(
+            json.dumps({"suite": suite, "threads": threads} | dataclasses.asdict(row)), flush=True
+        )
+
+
+def measure(suite: str, threads: int) -> list[dict[str, Any]]:
+    # Without huge pages most of PyTorch's time on large arrays would be page faults.
+    variables = os.environ | {"OMP_NUM_THREADS": str(threads), "THP_MEM_ALLOC_ENABLE": "1"}
+    command, rows = [sys.executable, __file__, suite, f"--worker={threads}"], []
+    print(f"\n{suite}, {threads} thread{'s' * (threads > 1)}")
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as worker:
+        for line in worker.stdout or ():
+            rows.append(row := json.loads(line))
+            verdict = (
+                f"  (target {row['target']:.2f}: "
+                f"{'met' if row['ratio'] <= row['target'] else 'MISSED'})"
+                if row["target"]
+                else ""
+            )
+            print(
+                f"  {row['work']:46}{row['ours']:9.3g} {row['unit']} {row['ratio']:6.2f}x "
+                f"{row['peer']}{verdict}",
+                flush=True,
+            )
+    if worker.returncode:
+        sys.exit(f"{suite} failed")
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)} (default: all)")
     parser.add_argument("--save", action="store_true")
-    save = parser.parse_args().save
-    machine = describe_machine()
-    print(machine)
-    results = []
-    for suite in (calls, hosts, fusion, edit_loop, checkers, simulator):
-        for row in suite.run():
-            results.append(dataclasses.asdict(row))
-            verdict = "met" if row.target and row.ratio <= row.target else "MISSED"
-            target = f"  (target {row.target}x: {verdict})" if row.target else ""
-            print(f"{row.work:52}{row.seconds:9.3g} s {row.ratio:6.2f}x {row.peer}{target}")
-    print(f"\n{'fault':44}{'opbook.check':16}opcheck and gradcheck")
-    detection = []
-    for found in checkers.detection():
-        detection.append(found)
-        print(f"{found['fault']:44}{found['opbook']:16}{found['torch']}")
-    if save:
-        text = json.dumps(
-            {"machine": machine, "results": results, "detection": detection}, indent=2
+    parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.worker:
+        return work(arguments.suites[0], arguments.worker)
+    if set(arguments.suites) - set(SUITES) or (arguments.suites and arguments.save):
+        parser.error("name only suites that exist, and none with --save")
+    print(machine := describe_machine())
+    rows = [
+        row
+        for suite in arguments.suites or SUITES
+        for threads in SUITES[suite]
+        for row in measure(suite, threads)
+    ]
+    if arguments.save:
+        detection = list(importlib.import_module("checkers").detection())
+        RESULTS.write_text(
+            json.dumps({"machine": machine, "results": rows, "detection": detection}, indent=1)
+            + "\n"
         )
-        Path(__file__).with_name("results.json").write_text(text + "\n")
 
 
 if __name__ == "__main__":

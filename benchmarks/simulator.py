@@ -16,10 +16,10 @@ CHAPTER = Path(__file__).parent.parent / "cookbook" / "04_gpu"
 def run() -> Iterator[Comparison]:
     op = opbook.build(CHAPTER).softmax
     x = np.random.default_rng(0).normal(size=(64, 1024)).astype(np.float32)
-    peer = timer("softmax(x, -1)", 10, softmax=softmax, x=x)
+    peer = timer("softmax(x, -1)", softmax=softmax, x=x)
     for rung in (2, 4):
         np.testing.assert_allclose(op(sim.asarray(x), rung=rung).get(), softmax(x, -1), 1e-5)
-        ours = timer("op(x, rung=rung)", 1, op=op, x=sim.asarray(x), rung=rung)
+        ours = timer("op(x, rung=rung)", op=op, x=sim.asarray(x), rung=rung)
         work = f"simulated softmax, 64x1024, rung {rung}"
         with sim.unchecked():
             unchecked = compare(f"{work}, unchecked", "SciPy's softmax", ours, peer, 9)

@@ -160,7 +160,9 @@ def test_random_graphs_agree_with_numpy_and_with_vjp(chapter, arrays, data):
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
         self.assign(in_grad[0], req[0], out_grad[0] * np.cos(self.x))
 
-    sine = python_op("sine", forward, backward, declare_backward_dependency=lambda s, dy, x, y: dy)
+    sine = python_op(
+        "kept_sine", forward, backward, declare_backward_dependency=lambda s, dy, x, y: dy
+    )
     steps = [
         (lambda a, b: ops.tanh(a), lambda a, b: np.tanh(a)),
         (lambda a, b: sine(a), lambda a, b: np.sin(a)),

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from helpers import NATIVE, STRICT, assert_close, normal, raises, run_python
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import opbook
@@ -85,6 +85,7 @@ STEP = st.tuples(
 
 
 @settings(max_examples=150)
+@example([("tanh", 1, 1, False), ("pinned", 1, 1, False), ("pinned", 1, 1, True)], False)
 @given(st.lists(STEP, min_size=3, max_size=14), st.booleans())
 def test_random_graphs_keep_their_outputs_gradients_and_effects(
     stateful, tmp_path_factory, steps, single

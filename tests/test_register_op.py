@@ -32,19 +32,19 @@ def shift(amount):
 
 
 def test_an_op_with_typed_parameters_and_a_gradient_of_any_order():
-    builder = register_op("cube").describe("Cubes.").set_num_inputs(1).add_type_rel("Identity")
+    builder = register_op("cubed").describe("Cubes.").set_num_inputs(1).add_type_rel("Identity")
     builder.add_param("scale", Annotated[float, opbook.Field(lower=0)], 1.0, "A factor.")
     builder.add_param("mode", Literal["a", "b"], "a")
     builder.set_attr("FCompute", kernel(lambda x, scale, mode: scale * x**3))
     builder.set_attr("FGradient", lambda n, g: 3 * n.attrs.scale * g[0] * n.inputs[0] ** 2)
-    op = opbook.get_op("cube")
-    assert op is builder.op and op.full_name == "test_register_op::cube"
+    op = opbook.get_op("cubed")
+    assert op is builder.op and op.full_name == "test_register_op::cubed"
     assert op.__doc__.startswith("Cubes.") and "A factor." in op.__doc__
     assert op.attrs(scale="2").parsed.scale == 2.0
     assert_close(opbook.grad(opbook.grad(lambda x: op(x, scale=2)))(X), 12 * X)
     opbook.check(op, X, scale=2, reference=lambda x, scale: scale * x**3)
     assert_close(op(opbook.sim.asarray(X)).get(), X**3)
-    with raises(ValueError, "cube: parameter 'scale' must be a float of at least 0; got -1"):
+    with raises(ValueError, "cubed: parameter 'scale' must be a float of at least 0; got -1"):
         op(X, scale=-1)
 
 

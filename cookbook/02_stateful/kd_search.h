@@ -20,9 +20,17 @@ struct KdSearch {
   const double *points, *boxes;
   const int64_t* indices;
 
-  // A GPU's thread has little stack, so the nodes that are left to visit wait in a list.
+  // Most clouds have three axes. Where the compiler knows that, it unrolls the loops over them.
   template <class T>
   OPBOOK_INLINE Match Nearest(const T* query) const {
+    if (dims != 3) return Walk(query);
+    const double point[] = {query[0], query[1], query[2]};
+    return KdSearch{count, 3, points, boxes, indices}.Walk(point);
+  }
+
+  // A GPU's thread has little stack, so the nodes that are left to visit wait in a list.
+  template <class T>
+  OPBOOK_INLINE Match Walk(const T* query) const {
     for (int64_t axis = 0; axis < dims; ++axis) {
       if (query[axis] != query[axis]) return {NAN, 0};
     }
@@ -48,10 +56,11 @@ struct KdSearch {
           const double gap = query[axis] - points[slot * dims + axis];
           total += gap * gap;
         }
-        if (total < best.squared_distance) best = {total, indices[slot]};
+        best.index = total < best.squared_distance ? slot : best.index;
+        best.squared_distance = total < best.squared_distance ? total : best.squared_distance;
       }
     }
-    return best;
+    return {best.squared_distance, indices[best.index]};
   }
 
   template <class T>

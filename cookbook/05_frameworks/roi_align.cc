@@ -41,23 +41,34 @@ Geometry<T> GeometryOf(const ForwardCall& call) {
           p.pooled_size[1], T(p.spatial_scale), p.sample_ratio, p.aligned};
 }
 
+// [team]
+// How many channels one index takes care of: on the CPU, up to 8 that divide them evenly.
+int64_t TeamSize(const ForwardCall& call) {
+  int64_t team = call.ctx.is_cpu() ? 8 : 1;
+  while (call.inputs[0].size(1) % team != 0) --team;
+  return team;
+}
+// [/team]
+
 // [forward]
 template <class T>
 void Forward(const ForwardCall& call) {
   const Geometry<T> g = GeometryOf<T>(call);
   const T *data = call.inputs[0].dptr<T>(), *boxes = call.inputs[1].dptr<T>();
   T* output = call.outputs[0].dptr<T>();
-  const int64_t bins = g.rows * g.columns;
+  const int64_t bins = g.rows * g.columns, area = g.height * g.width, team = TeamSize(call);
   const auto average = OPBOOK_LAMBDA(int64_t i) {
-    const T* box = boxes + i / bins / g.channels * 5;
-    T sum = 0;
-    if (const int64_t image = g.Image(box); image >= 0) {
-      const T* plane = data + (image * g.channels + i / bins % g.channels) * g.height * g.width;
-      g.EachPixel(box, i % bins, [&](int64_t at, T weight) { sum += weight * plane[at]; });
-    }
-    output[i] = sum;
+    const int64_t first = i / bins * team, bin = i % bins;  // among all boxes' channels
+    const T* box = boxes + first / g.channels * 5;
+    T* sums = output + first * bins + bin;
+    for (int64_t c = 0; c < team; ++c) sums[c * bins] = 0;
+    if (g.Image(box) < 0) return;
+    const T* planes = data + (g.Image(box) * g.channels + first % g.channels) * area;
+    g.EachPixel(box, bin, [&](int64_t at, T weight) {
+      for (int64_t c = 0; c < team; ++c) sums[c * bins] += weight * planes[c * area + at];
+    });
   };
-  call.ctx.ForEach(call.outputs[0].Size(), average, /*grain=*/512);
+  call.ctx.ForEach(call.outputs[0].Size() / team, average, /*grain=*/128);
 }
 // [/forward]
 
@@ -67,21 +78,25 @@ void Backward(const BackwardCall& call) {
   const Geometry<T> g = GeometryOf<T>(call);
   const T *boxes = call.inputs[1].dptr<T>(), *dy = call.out_grads[0].dptr<T>();
   T *d_data = call.in_grads[0].dptr<T>(), *d_boxes = call.in_grads[1].dptr<T>();
-  const int64_t count = call.inputs[1].size(0), bins = g.rows * g.columns;
-  // Boxes overlap, so one thread has a whole plane to itself. Then nothing races.
+  const int64_t bins = g.rows * g.columns, area = g.height * g.width, team = TeamSize(call);
+  const int64_t count = call.inputs[1].size(0);
+  // Boxes overlap, so one thread has whole planes to itself. Then nothing races.
   const auto scatter = OPBOOK_LAMBDA(int64_t i) {
-    T* plane = d_data + i * g.height * g.width;
-    for (int64_t at = 0; at < g.height * g.width; ++at) plane[at] = 0;
+    const int64_t first = i * team;  // among all images' channels
+    T* planes = d_data + first * area;
+    for (int64_t at = 0; at < team * area; ++at) planes[at] = 0;
     for (int64_t b = 0; b < count; ++b) {
-      if (g.Image(boxes + b * 5) != i / g.channels) continue;
-      const T* grads = dy + (b * g.channels + i % g.channels) * bins;
+      if (g.Image(boxes + b * 5) != first / g.channels) continue;
+      const T* grads = dy + (b * g.channels + first % g.channels) * bins;
       for (int64_t bin = 0; bin < bins; ++bin) {
-        g.EachPixel(boxes + b * 5, bin,
-                    [&](int64_t at, T weight) { plane[at] += weight * grads[bin]; });
+        g.EachPixel(boxes + b * 5, bin, [&](int64_t at, T weight) {
+          for (int64_t c = 0; c < team; ++c)
+            planes[c * area + at] += weight * grads[c * bins + bin];
+        });
       }
     }
   };
-  call.ctx.ForEach(g.images * g.channels, scatter, /*grain=*/1);
+  call.ctx.ForEach(g.images * g.channels / team, scatter, /*grain=*/1);
   call.ctx.ForEach(count * 5, OPBOOK_LAMBDA(int64_t i) { d_boxes[i] = 0; });
 }
 // [/backward]

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "recycle.h"
+
 namespace opbook::bindings {
 namespace {
 
@@ -29,8 +31,7 @@ PyObject* NewArray(const OpbookTensor& tensor) {
   }
   npy_intp sizes[OPBOOK_MAX_NDIM];
   std::copy_n(tensor.shape, tensor.ndim, sizes);
-  return PyArray_NewFromDescr(&PyArray_Type, NewDescr(dtype), tensor.ndim, sizes, nullptr, nullptr,
-                              0, nullptr);
+  return NewRecycledArray(NewDescr(dtype), tensor.ndim, sizes);
 }
 
 int Allocate(const OpbookDeviceTable*, OpbookTensor* tensor, OpbookError* error) {

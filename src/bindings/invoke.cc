@@ -123,17 +123,17 @@ py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional
                    const std::optional<py::list>& req, Visit& visit, Workspace* workspace,
                    py::handle device) {
   const int count = node.num_outputs();
-  Tensors targets(count, OrNull(device));
   SmallArray<int32_t> codes(count);
   for (int i = 0; i < count; ++i) {
-    targets.SetOut(i, outs ? Items(node, *outs, count)[i] : nullptr, node.name(),
-                   node.signature().outputs[i]);
     codes[i] =
         req ? py::handle(Items(node, *req, count)[i]).cast<int32_t>() : int{OPBOOK_REQ_WRITE};
   }
+  SmallArray<py::object> made(count);
+  InvokeInto(node, Items(node, inputs, node.num_inputs()),
+             outs ? Items(node, *outs, count) : nullptr, codes.data(), visit, workspace,
+             OrNull(device), made.data());
   py::list results(count);
-  Invoke(node, Items(node, inputs, node.num_inputs()), &targets, codes.data(), visit, workspace,
-         OrNull(device), count, [&](int i, py::object array) { results[i] = std::move(array); });
+  for (int i = 0; i < count; ++i) results[i] = std::move(made[i]);
   return results;
 }
 
@@ -142,6 +142,17 @@ py::list InvokeAll(const Node& node, const py::list& inputs, const std::optional
 bool& DefaultTrain() {
   static thread_local bool train = false;
   return train;
+}
+
+void InvokeInto(const Node& node, PyObject* const* inputs, PyObject* const* outs,
+                const int32_t* req, Visit& visit, Workspace* workspace, PyObject* device,
+                py::object* results) {
+  const int count = node.num_outputs();
+  Tensors targets(count, device);
+  for (int i = 0; i < count; ++i)
+    targets.SetOut(i, outs ? outs[i] : nullptr, node.name(), node.signature().outputs[i]);
+  Invoke(node, inputs, &targets, req, visit, workspace, device, count,
+         [&](int i, py::object array) { results[i] = std::move(array); });
 }
 
 py::object CallNode(const Node& node, PyObject* const* inputs, PyObject* out, PyObject* req,

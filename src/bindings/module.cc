@@ -27,6 +27,8 @@ PYBIND11_MODULE(_core, module) {
   BindSimulator(module);
   BindDLPack(module);
   BindSites(module);
+  BindRecycle(module);
+  BindRerun(module);
   BindPasses(module);
   module.def("seed", &Seed);
   module.def("num_threads", &NumThreads);

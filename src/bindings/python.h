@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
 #define PY_ARRAY_UNIQUE_SYMBOL opbook_numpy_api
 #ifndef OPBOOK_IMPORTS_NUMPY
 #define NO_IMPORT_ARRAY
@@ -79,6 +80,8 @@ void BindNested(py::module_& module);
 void BindSimulator(py::module_& module);
 void BindDLPack(py::module_& module);
 void BindPasses(py::module_& module);
+void BindRecycle(py::module_& module);
+void BindRerun(py::module_& module);
 void BindSites(py::module_& module);
 
 }  // namespace opbook::bindings

@@ -1,10 +1,10 @@
-// Noticing that a borrowed array changed between forward and backward.
-//
 // A write by an op is always noticed. One by other code is noticed if it touches a sampled element:
 // reading whole arrays again would cost as much as the copy that borrowing avoids. Off the CPU
 // nothing is sampled, because that would wait for the device.
+#include "watch.h"
+
+#include <algorithm>
 #include <cstring>
-#include <unordered_set>
 
 #include "invoke.h"
 
@@ -31,57 +31,46 @@ uint64_t Fingerprint(const OpbookTensor& tensor) {
   return hash;
 }
 
-class Watch;
-
-std::unordered_set<Watch*>& Armed() {
-  static auto* watches = new std::unordered_set<Watch*>();
-  return *watches;
-}
-
-class Watch {
- public:
-  Watch(const py::list& arrays, py::handle device)
-      : arrays_(arrays), tensors_(arrays.size(), OrNull(device)) {
-    for (size_t i = 0; i < tensors_.size(); ++i) prints_.push_back(Describe(i));
-    Armed().insert(this);
-  }
-  Watch(const Watch&) = delete;
-  ~Watch() { Armed().erase(this); }
-
-  // The index of an array that has changed, or -1.
-  int Changed() {
-    for (size_t i = 0; changed_ < 0 && i < prints_.size(); ++i) {
-      if (Describe(i) != prints_[i]) changed_ = static_cast<int>(i);
-    }
-    return changed_;
-  }
-
-  bool Notice(const OpbookTensor& target) {
-    for (size_t i = 0; changed_ < 0 && i < tensors_.size(); ++i) {
-      if (MayOverlap(target, tensors_.data()[i])) changed_ = static_cast<int>(i);
-    }
-    return changed_ >= 0;
-  }
-
- private:
-  uint64_t Describe(size_t index) {
-    static const Argument kAnyArray;
-    tensors_.SetInput(index, py::object(arrays_[index]).ptr(), "bind", kAnyArray);
-    return Fingerprint(tensors_.data()[index]);
-  }
-
-  py::list arrays_;
-  Tensors tensors_;
-  std::vector<uint64_t> prints_;
-  int changed_ = -1;
-};
+// Few are armed at once, and the newest goes first.
+auto& armed = *new std::vector<Watch*>();
 
 }  // namespace
 
-void NoteWrite(const OpbookTensor& target) {
-  for (auto watch = Armed().begin(); watch != Armed().end();) {
-    watch = (*watch)->Notice(target) ? Armed().erase(watch) : std::next(watch);
+Watch::Watch(const py::list& arrays, py::handle device)
+    : arrays_(arrays), tensors_(arrays.size(), OrNull(device)), prints_(arrays.size()) {
+  for (size_t i = 0; i < tensors_.size(); ++i) prints_[i] = Describe(i);
+  armed.push_back(this);
+}
+
+Watch::~Watch() {
+  const auto found = std::find(armed.rbegin(), armed.rend(), this);
+  if (found != armed.rend()) armed.erase(std::next(found).base());
+}
+
+int Watch::Changed() {
+  for (size_t i = 0; changed_ < 0 && i < prints_.size(); ++i) {
+    if (Describe(i) != prints_[i]) changed_ = static_cast<int>(i);
   }
+  return changed_;
+}
+
+bool Watch::Notice(const OpbookTensor& target) {
+  for (size_t i = 0; changed_ < 0 && i < tensors_.size(); ++i) {
+    if (MayOverlap(target, tensors_.data()[i])) changed_ = static_cast<int>(i);
+  }
+  return changed_ >= 0;
+}
+
+uint64_t Watch::Describe(size_t index) {
+  static const Argument kAnyArray;
+  static const std::string kCaller = "bind";
+  tensors_.SetInput(index, PyList_GET_ITEM(arrays_.ptr(), index), kCaller, kAnyArray);
+  return Fingerprint(tensors_.data()[index]);
+}
+
+void NoteWrite(const OpbookTensor& target) {
+  const auto is_done = [&](Watch* watch) { return watch->Notice(target); };
+  armed.erase(std::remove_if(armed.begin(), armed.end(), is_done), armed.end());
 }
 
 void BindWatch(py::module_& module) {

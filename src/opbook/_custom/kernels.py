@@ -1,7 +1,7 @@
 """From the runtime's calling convention to CustomOp's forward and backward."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -46,9 +46,10 @@ class Parsed:
 
 
 def create_state(parsed: Parsed, inputs: list[Any]) -> CustomOp:
-    data, _ = parsed.split(inputs)
-    shapes = [None if array is None else list(array.shape) for array in data]
-    dtypes = [None if array is None else array.dtype for array in data]
+    shapes, dtypes = [], []
+    for array in parsed.split(inputs)[0] if parsed.aux else inputs:
+        shapes.append(None if array is None else [*array.shape])
+        dtypes.append(None if array is None else array.dtype)
     try:
         state = parsed.prop.create_operator((_core.current_device() or CPU).name, shapes, dtypes)
     except Exception as error:
@@ -80,19 +81,6 @@ def _check_written(
         )
 
 
-def _run(
-    parsed: Parsed, context: _core.Context, method: Callable[..., Any], name: str, *arguments: Any
-) -> Any:
-    token = resources.running.set(resources.Resources(context))
-    try:
-        return method(*arguments)
-    except Exception as error:
-        error.add_note(f"In {name} of op {parsed.op!r}.")
-        raise
-    finally:
-        resources.running.reset(token)
-
-
 def forward(
     parsed: Parsed,
     state: CustomOp,
@@ -102,24 +90,26 @@ def forward(
     inputs: list[Any],
     outputs: list[Any],
 ) -> None:
-    in_data, aux = parsed.split(inputs)
-    for i, output in enumerate(outputs):
+    # On small arrays each call of a helper is felt, so the usual case makes none.
+    in_data, aux = parsed.split(inputs) if parsed.aux else (inputs, [])
+    names: list[str] = []
+    for output in outputs:
+        i = len(names)
+        names.append(REQ_NAMES[req[i]])
         if type(output) is tuple:
             problem = f"{parsed.op}: the size of out_data[{i}] depends on the data; use self.assign"
             outputs[i] = Unsized(output, problem, context, i)
     out_data = outputs.copy()
-    result = _run(
-        parsed,
-        context,
-        state.forward,
-        "forward",
-        is_train,
-        [REQ_NAMES[r] for r in req],
-        in_data,
-        out_data,
-        aux,
-    )
-    _check_written(parsed.op, "out_data", outputs, out_data, result)
+    token = resources.running.set([context])
+    try:
+        result: Any = state.forward(is_train, names, in_data, out_data, aux)  # type: ignore[func-returns-value]
+    except Exception as error:
+        error.add_note(f"In forward of op {parsed.op!r}.")
+        raise
+    finally:
+        resources.running.reset(token)
+    if not (result is None and len(outputs) == len(out_data) == 1 and out_data[0] is outputs[0]):
+        _check_written(parsed.op, "out_data", outputs, out_data, result)
     if parsed.aux:
         _check_written(parsed.op, "aux", parsed.split(inputs)[1], aux, None)
 
@@ -163,8 +153,14 @@ def backward(
     grads, given_aux = outputs[: len(in_data)], aux.copy()
     in_grad = grads.copy()
     names = [REQ_NAMES[r] for r in req[: len(grads)]]
-    with zeroing_unwritten(grads, req):
-        arrays = (out_grad, in_data, out_data, in_grad, aux)
-        result = _run(parsed, context, state.backward, "backward", names, *arrays)
+    token = resources.running.set([context])
+    try:
+        with zeroing_unwritten(grads, req):
+            result: Any = state.backward(names, out_grad, in_data, out_data, in_grad, aux)  # type: ignore[func-returns-value]
+    except Exception as error:
+        error.add_note(f"In backward of op {parsed.op!r}.")
+        raise
+    finally:
+        resources.running.reset(token)
     _check_written(parsed.op, "in_grad", grads, in_grad, result)
     _check_written(parsed.op, "aux", given_aux, aux, None)

@@ -61,6 +61,9 @@ class CustomOp:
 
         On a device, a ``src`` that is on the host is copied there.
         """
+        if req == "write" and type(dst) is np.ndarray and dst.dtype.kind == "f":
+            dst[...] = src  # The usual case, which needs none of the checks below.
+            return
         if req == "null":
             return
         if isinstance(dst, Unsized):

@@ -38,11 +38,14 @@ class Resources:
         return array
 
 
-running: ContextVar[Resources] = ContextVar("running")
+# A list of one item: the running kernel's context, or its Resources once it has used them.
+running: ContextVar[list[Any]] = ContextVar("running")
 
 
 def current() -> Resources:
     try:
-        return running.get()
+        held = running.get()
     except LookupError:
         raise RuntimeError("a resource can be used only inside forward or backward") from None
+    found = held[0] = held[0] if isinstance(held[0], Resources) else Resources(held[0])
+    return found

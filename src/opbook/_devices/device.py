@@ -27,13 +27,17 @@ class Device:
         return _core.call(core, inputs, out, req, visit, None)
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
-        return np.empty(shape, dtype)
+        return _core.empty(shape, dtype)
 
     def full(self, spec: Spec, value: float) -> Any:
         return spec.full(value)
 
     def duplicate(self, array: Any) -> Any:
-        return array.copy()
+        if array.nbytes < 2**17:
+            return array.copy()
+        copy = _core.empty(array.shape, array.dtype)  # Its memory may be recycled.
+        copy[...] = array
+        return copy
 
     def put(self, array: Array) -> Any:
         """From the host. It need not be a copy."""

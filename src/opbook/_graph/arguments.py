@@ -118,6 +118,9 @@ class Arguments:
             self.require_all(arrays, caller)
         return arrays
 
+    def homes(self) -> tuple[dict[str, Array], ...]:
+        return self.args, self.aux, self._grads
+
     def grads(self) -> dict[str, Array]:
         """The gradients, which are made on first use and again if an argument changes shape."""
         for name, array in self.args.items():

@@ -30,7 +30,14 @@ class _Pass(NamedTuple):
     program: Program
     values: list[Any]
     specs: list[Spec]
-    watch: _core.Watch
+    watch: _core.Watch | _core.Rerun
+
+
+class _Repeat(NamedTuple):
+    """The last program that ran in one mode, in its form for running again quickly."""
+
+    program: Program
+    rerun: _core.Rerun
 
 
 class Executor:
@@ -50,7 +57,8 @@ class Executor:
         self._states: dict[Node, _core.State] = {}
         self._programs: dict[object, Program] = {}
         self._workspace = _core.Workspace()
-        self._last: _Pass | str | None = None  # or why there can be no backward
+        self._repeats: dict[bool, _Repeat] = {}
+        self._last: _Pass | _Repeat | str | None = None  # or why there can be no backward
         self._lock = threading.RLock()
         self._is_running = False
 
@@ -109,12 +117,22 @@ class Executor:
         as data, which :meth:`save` leaves out. Only ``train=True`` keeps what :meth:`backward`
         needs.
         """
-        if not isinstance(train, bool | np.bool_):
+        if type(train) is not bool and not isinstance(train, np.bool_):
             raise TypeError(f"forward: train must be True or False; got {type(train).__name__}")
         return self._alone("forward", self._forward, bool(train), arrays)
 
     def _forward(self, train: bool, new: dict[str, Any]) -> Any:
-        arguments = self._arguments
+        arguments, last = self._arguments, self._last
+        if repeat := self._repeats.get(train):
+            self._last = None  # It stays so if a kernel fails.
+            if (results := repeat.rerun.forward(new)) is not None:
+                if type(last) is _Repeat and not train:
+                    last.rerun.forget()
+                if new:
+                    arguments.fed.update(name for name in new if name in arguments.args)
+                self._last, self._outputs = repeat if train else None, results
+                return results[0] if len(results) == 1 else results
+            self._last = last
         arrays = arguments.current(new, "forward")
         refusal = None
         try:
@@ -125,6 +143,8 @@ class Executor:
             arguments.store(arrays)
             arguments.fed.update(name for name in new if name in arguments.args)
 
+        if type(last) is _Repeat:
+            last.rerun.forget()
         self._last, self._outputs = None, ()
         outputs, values = program.forward(arrays, train, self._workspace)
         self._last, self._outputs = refusal, tuple(outputs)
@@ -132,6 +152,15 @@ class Executor:
             exposed = [values[slot] for _, slot in program.exposed]
             watch = _core.Watch(exposed, None if program.device is CPU else program.device)
             self._last = _Pass(program, values, [Spec.of(output) for output in outputs], watch)
+        # Only a program that has run twice is likely to run again.
+        self._repeats.pop(train, None)
+        if (
+            program.has_run
+            and not refusal
+            and (rerun := program.rerun(train, arguments.homes(), self._workspace))
+        ):
+            self._repeats[train] = _Repeat(program, rerun)
+        program.has_run = True
         return outputs[0] if len(outputs) == 1 else self._outputs
 
     def backward(self, out_grads: Any = None) -> None:
@@ -144,6 +173,11 @@ class Executor:
 
     def _backward(self, out_grads: Any) -> None:
         last = self._last
+        if isinstance(last, _Repeat):
+            if last.rerun.backward(out_grads):
+                return
+            specs = [head.spec for head in last.program.schedule.graph.heads]
+            last = _Pass(last.program, last.rerun.values(), specs, last.rerun)
         if last is None:
             raise RuntimeError("backward: call forward(train=True) first")
         if isinstance(last, str):

@@ -62,7 +62,7 @@ class Program:
         self._visits: dict[Node, int] = {}
         # For each buffer, the slot of each way in which it is viewed.
         self._views: list[dict[Spec, int]] = [{} for _ in self.plan.buffers]
-        self._is_allocated = False
+        self._is_allocated = self.has_run = False
         self._drops = defaultdict(list)
         for value, life in self.plan.lifetimes.items():
             if life.buffer is None:
@@ -199,6 +199,33 @@ class Program:
             self.device.duplicate(values[slot]) if given else values[slot]
             for slot, given in self._heads
         ], values
+
+    def rerun(
+        self, train: bool, homes: Sequence[dict[str, Array]], workspace: _core.Workspace
+    ) -> _core.Rerun | None:
+        """The same program in C++, for the usual kind, once it has run. It finds the arguments, the
+        aux arrays and the gradients in ``homes``."""
+        args, aux, grads = homes
+        graph, steps = self.schedule.graph, self._forward + self._backward
+        views = [(self._views[buffer], spec) for buffer, spec in self._leaving.items()]
+        is_unusual = any(step.shapes for step in steps) or any(given for _, given in self._heads)
+        if self.device is not CPU or is_unusual or not all(head.spec.known for head in graph.heads):
+            return None
+        if any(list(slots) != [spec] for slots, spec in views):
+            return None
+        specs = {name: Entry(node).spec for name, node in graph.variables.items()}
+        places = {
+            "variables": [
+                (slot, *specs[n], aux if n in aux else args, n) for n, slot in self._variables
+            ],
+            "leaving": [(slots[spec], *spec, None, None) for slots, spec in views],
+            "seeds": [(self._slot(seed), *seed.spec, None, None) for seed in self.schedule.seeds],
+            "grads": [(slot, *specs[name], grads, name) for name, slot in self._grads],
+        }
+        heads, exposed = [slot for slot, _ in self._heads], [slot for _, slot in self.exposed]
+        return _core.Rerun(
+            train, self._start, self._forward, self._backward, places, heads, exposed, workspace
+        )
 
     def backward(
         self,

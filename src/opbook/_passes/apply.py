@@ -3,6 +3,7 @@
 import inspect
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,7 @@ from opbook._passes.editable import Graph
 from opbook._passes.groups import form_groups
 from opbook._passes.registry import Found, Partitioner
 from opbook._passes.subgraph import instance_on, subgraph_node
-from opbook._passes.validate import Validator, changed_arrays, order_of_effects
+from opbook._passes.validate import Validator, order_of_effects
 
 
 @contextmanager
@@ -132,8 +133,17 @@ def _cut_out(graph: Graph, group: list[Node]) -> tuple[list[Entry], list[Entry],
 
 
 def _offered(nodes: list[Node]) -> list[Node]:
-    """Not those whose turn matters, nor a gradient node or the forward whose state it shares."""
-    changing = {array for node in nodes for array in changed_arrays(node)}
+    """Not those whose turn matters, nor a gradient node or the forward whose state it shares.
+
+    Nor one that reads another node's aux array: a subgraph's backward needs all of its inputs.
+    """
+    owners = defaultdict(set)
+    for node in nodes:
+        for entry, is_aux in zip(
+            node.inputs, node.form.facts.aux if node.form else [], strict=False
+        ):
+            if entry and is_aux:
+                owners[entry.node].add(node)
     tied = {end for node in nodes if node.shares_visit for end in (node, node.forward)}
     return [
         node
@@ -143,7 +153,7 @@ def _offered(nodes: list[Node]) -> list[Node]:
             node.subgraph
             or has_effects(node)
             or node in tied
-            or changing.intersection(sources(node))
+            or any(owner is not node for source in sources(node) for owner in owners[source])
         )
     ]
 

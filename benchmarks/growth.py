@@ -1,0 +1,40 @@
+"""Time and peak memory at ten times the size, where both sizes are past the caches."""
+
+import multiprocessing
+import re
+import timeit
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import CHAPTERS, normal, training_step, work_for
+from timing import Comparison
+
+import opbook
+
+SIZES = dict.fromkeys(["quadratic", "swiglu", "softmax", "dropout", "batch_norm"], 2**24)
+SIZES |= {"nearest_distance": 1_000_000, "roi_align": 1024}
+
+
+def _memory(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _measure(name: str, size: int) -> tuple[float, float]:
+    """In a new process. The memory is all that the arrays and the steps take."""
+    opbook.build(CHAPTERS[work_for(name, 2**14).chapter])
+    before = _memory("VmRSS")
+    work = work_for(name, size)
+    step = training_step(name, work, normal(*work.output_shape))
+    return min(timeit.repeat(step, number=1, repeat=4)[1:]), _memory("VmHWM") - before
+
+
+def run() -> Iterator[Comparison]:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name, size in SIZES.items():
+            small, large = (pool.apply(_measure, (name, size * factor)) for factor in (1, 10))
+            for what, unit, a, b in zip(
+                ("time", "peak memory"), ("s", "B"), small, large, strict=True
+            ):
+                yield Comparison(
+                    f"{name}: {what}", "ten times the smaller", b, 10 * a, b / (10 * a), 1.25, unit
+                )
