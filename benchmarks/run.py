@@ -78,6 +78,20 @@ def measure(suite: str, threads: int) -> list[dict[str, Any]]:
     return rows
 
 
+def save(machine: str, suite: str, rows: list[dict[str, Any]]) -> None:
+    """Replace one suite's rows. Those of another machine are all dropped."""
+    saved = json.loads(RESULTS.read_text())
+    others = saved["results"] if saved["machine"] == machine else []
+    rows = [row for row in others if row["suite"] != suite] + rows
+    saved |= {
+        "machine": machine,
+        "results": sorted(rows, key=lambda row: list(SUITES).index(row["suite"])),
+    }
+    if suite == "checkers":
+        saved["detection"] = list(importlib.import_module("checkers").detection())
+    RESULTS.write_text(json.dumps(saved, indent=1) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)} (default: all)")
@@ -86,21 +100,13 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.worker:
         return work(arguments.suites[0], arguments.worker)
-    if set(arguments.suites) - set(SUITES) or (arguments.suites and arguments.save):
-        parser.error("name only suites that exist, and none with --save")
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {min(unknown)!r}")
     print(machine := describe_machine())
-    rows = [
-        row
-        for suite in arguments.suites or SUITES
-        for threads in SUITES[suite]
-        for row in measure(suite, threads)
-    ]
-    if arguments.save:
-        detection = list(importlib.import_module("checkers").detection())
-        RESULTS.write_text(
-            json.dumps({"machine": machine, "results": rows, "detection": detection}, indent=1)
-            + "\n"
-        )
+    for suite in arguments.suites or SUITES:
+        rows = [row for threads in SUITES[suite] for row in measure(suite, threads)]
+        if arguments.save:
+            save(machine, suite, rows)
 
 
 if __name__ == "__main__":

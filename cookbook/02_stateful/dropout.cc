@@ -31,7 +31,13 @@ void Forward(const ForwardCall& call) {
   if (call.ctx.is_train()) {
     const RandomStream random = call.ctx.Random();
     const float p = call.params<DropoutParam>().p;
-    call.ctx.ForEach(count, OPBOOK_LAMBDA(int64_t i) { mask[i] = random.Uniform(i) >= p; });
+    // mask[i] = random.Uniform(i) >= p, a run at a time, which is quicker.
+    const int64_t run = call.ctx.is_cpu() ? 4096 : 4;
+    const auto draw = OPBOOK_LAMBDA(int64_t r) {
+      const int64_t begin = r * run, end = begin + run < count ? begin + run : count;
+      random.EachUniform(begin, end, [=](int64_t i, float u) { mask[i] = u >= p; });
+    };
+    call.ctx.ForEach((count + run - 1) / run, draw, /*grain=*/1);
   } else {
     call.ctx.ForEach(count, OPBOOK_LAMBDA(int64_t i) { mask[i] = 1; });
   }

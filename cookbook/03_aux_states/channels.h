@@ -32,7 +32,11 @@ class Channels {
           OPBOOK_SIMD
           for (int64_t c = begin; c < end; ++c) sums[c] += local(row + c, c);
         } else {
-          for (int64_t c = begin; c < end; ++c) sums[c] += SumRun((row + c) * inner_, c, local);
+          for (int64_t c = begin; c < end; ++c) {
+            const int64_t first = (row + c) * inner_;
+            sums[c] +=
+                opbook::VectorSum<double>(inner_, [&](int64_t k) { return local(first + k, c); });
+          }
         }
       }
     });
@@ -60,20 +64,6 @@ class Channels {
   }
 
  private:
-  // A compiler may not reorder one sum, so there are several, which it can vectorise.
-  template <class Term>
-  double SumRun(int64_t first, int64_t channel, const Term& term) const {
-    constexpr int kLanes = 16;
-    double lanes[kLanes] = {}, total = 0;
-    int64_t k = 0;
-    for (; k + kLanes <= inner_; k += kLanes) {
-      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += term(first + k + lane, channel);
-    }
-    for (; k < inner_; ++k) total += term(first + k, channel);
-    for (const double lane : lanes) total += lane;
-    return total;
-  }
-
   const opbook::OpContext& ctx_;
   int64_t outer_, count_, inner_;
 };

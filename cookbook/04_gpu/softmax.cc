@@ -5,31 +5,12 @@ using namespace opbook;
 
 namespace {
 
-// Combines term(0) ... term(count - 1). A compiler may not reorder one running value, so there are
-// several, which it can vectorise.
-template <class C, class Combine, class Term>
-OPBOOK_INLINE C Reduce(int64_t count, C start, Combine combine, Term term) {
-  constexpr int kLanes = 16;
-  C lanes[kLanes], total = start;
-  for (C& lane : lanes) lane = start;
-  int64_t j = 0;
-  for (; j + kLanes <= count; j += kLanes) {
-    OPBOOK_SIMD
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = combine(lanes[lane], term(j + lane));
-  }
-  for (; j < count; ++j) total = combine(total, term(j));
-  for (const C lane : lanes) total = combine(total, lane);
-  return total;
-}
-
-constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };
-constexpr auto kAdd = [](auto a, auto b) { return a + b; };
-
 // [row]
 template <class T, class C = ComputeType<T>>
 void ForwardRow(const T* x, T* y, int64_t width) {
-  const C top = Reduce<C>(width, -INFINITY, kLarger, [=](int64_t j) { return C(x[j]); });
-  const C sum = Reduce<C>(width, 0, kAdd, [=](int64_t j) {
+  const auto larger = [](C a, C b) { return a > b ? a : b; };
+  const C top = VectorReduce<C>(width, -INFINITY, larger, [=](int64_t j) { return C(x[j]); });
+  const C sum = VectorSum<C>(width, [=](int64_t j) {
     const C power = Exp(x[j] - top);
     y[j] = power;
     return power;
@@ -40,7 +21,7 @@ void ForwardRow(const T* x, T* y, int64_t width) {
 
 template <class T, class C = ComputeType<T>>
 void BackwardRow(const T* y, const T* dy, T* dx, int64_t width) {
-  const C dot = Reduce<C>(width, 0, kAdd, [=](int64_t j) { return C(y[j]) * dy[j]; });
+  const C dot = VectorSum<C>(width, [=](int64_t j) { return C(y[j]) * dy[j]; });
   for (int64_t j = 0; j < width; ++j) dx[j] = y[j] * (dy[j] - dot);
 }
 // [/row]

@@ -41,73 +41,71 @@ Geometry<T> GeometryOf(const ForwardCall& call) {
           p.pooled_size[1], T(p.spatial_scale), p.sample_ratio, p.aligned};
 }
 
-// [team]
-// How many channels one index takes care of: on the CPU, up to 8 that divide them evenly.
-int64_t TeamSize(const ForwardCall& call) {
-  int64_t team = call.ctx.is_cpu() ? 8 : 1;
-  while (call.inputs[0].size(1) % team != 0) --team;
-  return team;
-}
-// [/team]
-
 // [forward]
-template <class T>
-void Forward(const ForwardCall& call) {
+template <class T, int kTeam>
+void Kernel(const ForwardCall& call) {
   const Geometry<T> g = GeometryOf<T>(call);
   const T *data = call.inputs[0].dptr<T>(), *boxes = call.inputs[1].dptr<T>();
   T* output = call.outputs[0].dptr<T>();
-  const int64_t bins = g.rows * g.columns, area = g.height * g.width, team = TeamSize(call);
+  const int64_t bins = g.rows * g.columns, area = g.height * g.width;
   const auto average = OPBOOK_LAMBDA(int64_t i) {
-    const int64_t first = i / bins * team, bin = i % bins;  // among all boxes' channels
+    const int64_t first = i / bins * kTeam, bin = i % bins;  // among all boxes' channels
     const T* box = boxes + first / g.channels * 5;
-    T* sums = output + first * bins + bin;
-    for (int64_t c = 0; c < team; ++c) sums[c * bins] = 0;
-    if (g.Image(box) < 0) return;
-    const T* planes = data + (g.Image(box) * g.channels + first % g.channels) * area;
-    g.EachPixel(box, bin, [&](int64_t at, T weight) {
-      for (int64_t c = 0; c < team; ++c) sums[c * bins] += weight * planes[c * area + at];
-    });
+    T sums[kTeam] = {};
+    if (g.Image(box) >= 0) {
+      const T* planes = data + (g.Image(box) * g.channels + first % g.channels) * area;
+      g.EachPixel(box, bin, [&](int64_t at, T weight) {
+        for (int c = 0; c < kTeam; ++c) sums[c] += weight * planes[c * area + at];
+      });
+    }
+    for (int c = 0; c < kTeam; ++c) output[(first + c) * bins + bin] = sums[c];
   };
-  call.ctx.ForEach(call.outputs[0].Size() / team, average, /*grain=*/128);
+  call.ctx.ForEach(call.outputs[0].Size() / kTeam, average, /*grain=*/128);
 }
 // [/forward]
 
 // [backward]
-template <class T>
-void Backward(const BackwardCall& call) {
+template <class T, int kTeam>
+void Kernel(const BackwardCall& call) {
   const Geometry<T> g = GeometryOf<T>(call);
   const T *boxes = call.inputs[1].dptr<T>(), *dy = call.out_grads[0].dptr<T>();
   T *d_data = call.in_grads[0].dptr<T>(), *d_boxes = call.in_grads[1].dptr<T>();
-  const int64_t bins = g.rows * g.columns, area = g.height * g.width, team = TeamSize(call);
+  const int64_t bins = g.rows * g.columns, area = g.height * g.width;
   const int64_t count = call.inputs[1].size(0);
   // Boxes overlap, so one thread has whole planes to itself. Then nothing races.
   const auto scatter = OPBOOK_LAMBDA(int64_t i) {
-    const int64_t first = i * team;  // among all images' channels
+    const int64_t first = i * kTeam;  // among all images' channels
     T* planes = d_data + first * area;
-    for (int64_t at = 0; at < team * area; ++at) planes[at] = 0;
+    for (int64_t at = 0; at < kTeam * area; ++at) planes[at] = 0;
     for (int64_t b = 0; b < count; ++b) {
       if (g.Image(boxes + b * 5) != first / g.channels) continue;
       const T* grads = dy + (b * g.channels + first % g.channels) * bins;
       for (int64_t bin = 0; bin < bins; ++bin) {
+        T shares[kTeam];
+        for (int c = 0; c < kTeam; ++c) shares[c] = grads[c * bins + bin];
         g.EachPixel(boxes + b * 5, bin, [&](int64_t at, T weight) {
-          for (int64_t c = 0; c < team; ++c)
-            planes[c * area + at] += weight * grads[c * bins + bin];
+          for (int c = 0; c < kTeam; ++c) planes[c * area + at] += weight * shares[c];
         });
       }
     }
   };
-  call.ctx.ForEach(g.images * g.channels / team, scatter, /*grain=*/1);
+  call.ctx.ForEach(g.images * g.channels / kTeam, scatter, /*grain=*/1);
   call.ctx.ForEach(count * 5, OPBOOK_LAMBDA(int64_t i) { d_boxes[i] = 0; });
 }
 // [/backward]
 
-bool IsFloat32(const ForwardCall& call) { return call.inputs[0].dtype() == DType::kFloat32; }
-void ForwardAnyType(const ForwardCall& call) {
-  IsFloat32(call) ? Forward<float>(call) : Forward<double>(call);
+// [team]
+// Picks the dtype, and how many channels one index takes care of.
+template <class Call>
+void Dispatch(const Call& call) {
+  const bool in_teams = call.ctx.is_cpu() && call.inputs[0].size(1) % 8 == 0;
+  if (call.inputs[0].dtype() == DType::kFloat32) {
+    in_teams ? Kernel<float, 8>(call) : Kernel<float, 1>(call);
+  } else {
+    in_teams ? Kernel<double, 8>(call) : Kernel<double, 1>(call);
+  }
 }
-void BackwardAnyType(const BackwardCall& call) {
-  IsFloat32(call) ? Backward<float>(call) : Backward<double>(call);
-}
+// [/team]
 
 }  // namespace
 
@@ -123,6 +121,6 @@ OPBOOK_REGISTER_OP(roi_align)
     .add_input("rois", kTypes, "(boxes, 5)")
     .add_output("output", kTypes, "(boxes, channels, _, _)")
     .set_attr<FInferShape>(InferShape)
-    .set_forward(ForwardAnyType, kAllDevices)
-    .set_backward(BackwardAnyType, /*needs=*/{"rois"}, kAllDevices);
+    .set_forward(Dispatch<ForwardCall>, kAllDevices)
+    .set_backward(Dispatch<BackwardCall>, /*needs=*/{"rois"}, kAllDevices);
 // [/register]

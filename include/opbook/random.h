@@ -36,19 +36,21 @@ class RandomStream {
     return radius * std::cos(6.2831853f * Uniform(2 * index + 1));
   }
 
-  // out[i] = Uniform(first + i), for less work, because each block holds four numbers.
-  OPBOOK_INLINE void FillUniform(int64_t first, int64_t count, float* out) const {
-    for (; count > 0 && (first & 3); --count) *out++ = Uniform(first++);
+  // Calls visit(i, Uniform(i)) for each i in [begin, end). No call may depend on another. It is a
+  // quarter of the work, because the generator makes four numbers at a time.
+  template <class Visit>
+  OPBOOK_INLINE void EachUniform(int64_t begin, int64_t end, const Visit& visit) const {
+    for (; begin < end && (begin & 3); ++begin) visit(begin, Uniform(begin));
+    for (; begin < end && (end & 3); --end) visit(end - 1, Uniform(end - 1));
     const RandomStream self = *this;
     OPBOOK_SIMD
-    for (int64_t i = 0; i < count / 4; ++i) {
-      const Block block = self.Generate((static_cast<uint64_t>(first) >> 2) + i);
-      out[4 * i] = Fraction(block.a);
-      out[4 * i + 1] = Fraction(block.b);
-      out[4 * i + 2] = Fraction(block.c);
-      out[4 * i + 3] = Fraction(block.d);
+    for (int64_t i = begin >> 2; i < end >> 2; ++i) {
+      const Block block = self.Generate(i);
+      visit(4 * i, Fraction(block.a));
+      visit(4 * i + 1, Fraction(block.b));
+      visit(4 * i + 2, Fraction(block.c));
+      visit(4 * i + 3, Fraction(block.d));
     }
-    for (int64_t i = count / 4 * 4; i < count; ++i) out[i] = Uniform(first + i);
   }
 
  private:

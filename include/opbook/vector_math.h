@@ -1,5 +1,5 @@
-// Math functions that a compiler can vectorise, for float and double. A call to std::exp cannot be,
-// short of -ffast-math, which would give up NaN and infinity.
+// Math that a compiler can vectorise, for float and double. A call to std::exp, or a plain sum,
+// cannot be, short of -ffast-math, which would give up NaN and infinity.
 #ifndef OPBOOK_VECTOR_MATH_H_
 #define OPBOOK_VECTOR_MATH_H_
 
@@ -72,6 +72,33 @@ OPBOOK_INLINE T Sigmoid(T x) {
   const T small = Exp(-std::fabs(x));
   const T large = 1 / (1 + small);
   return x < 0 ? small * large : large;
+}
+
+// Combines term(0) ... term(count - 1), calling each once. `start` must change nothing when it is
+// combined, as 0 in a sum. A compiler may not reorder one running value, so this keeps several,
+// which it can vectorise. The order is the same on every machine.
+template <class T, class Combine, class Term>
+OPBOOK_INLINE T VectorReduce(int64_t count, T start, const Combine& combine, const Term& term) {
+  constexpr int kLanes = 16;
+  T total = start;
+  int64_t i = 0;
+  if (count >= kLanes) {
+    T lanes[kLanes];
+    for (T& lane : lanes) lane = start;
+    for (; i + kLanes <= count; i += kLanes) {
+      OPBOOK_SIMD
+      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = combine(lanes[lane], term(i + lane));
+    }
+    for (const T lane : lanes) total = combine(total, lane);
+  }
+  for (; i < count; ++i) total = combine(total, term(i));
+  return total;
+}
+
+// term(0) + ... + term(count - 1), added up as T.
+template <class T, class Term>
+OPBOOK_INLINE T VectorSum(int64_t count, const Term& term) {
+  return VectorReduce<T>(count, 0, [](T a, T b) { return a + b; }, term);
 }
 
 }  // namespace opbook

@@ -18,7 +18,8 @@ void PythonContext::FillRandom(py::handle object, bool normal, uint64_t stream) 
     Fail(OPBOOK_ERROR_TYPE, op_, ": random numbers need a compact float32 array");
   }
   auto* out = static_cast<float*>(PyArray_DATA(array));
-  if (!normal) return random.FillUniform(0, PyArray_SIZE(array), out);
+  if (!normal)
+    return random.EachUniform(0, PyArray_SIZE(array), [=](int64_t i, float u) { out[i] = u; });
   for (int64_t i = 0, count = PyArray_SIZE(array); i < count; ++i) out[i] = random.Normal(i);
 }
 

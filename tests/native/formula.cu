@@ -10,7 +10,7 @@ __global__ void Kernel(Param p, const T* x, T* y, opbook::float16* half) {
   y[0] = At::Value(p, x);
   y[1] = At::template Slope<0>(p, x);
   At::Curvature(p, x, x, 0, y + 2, y + 3);
-  opbook::RandomStream(1).FillUniform(1, 9, reinterpret_cast<float*>(half));
+  opbook::RandomStream(1).EachUniform(1, 10, [=](int64_t i, float u) { half[i] = u; });
   y[4] = opbook::RandomStream(1).Normal(threadIdx.x);
   *half = opbook::bfloat16(*half + y[0]) + 1;
 }

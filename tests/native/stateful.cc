@@ -133,7 +133,9 @@ OPBOOK_REGISTER_OP(draw)
           call.outputs[1].dptr<float>()[i] = random.Uniform(p.first + i);
           call.outputs[3].dptr<float>()[i] = random.Normal(p.first + i);
         }
-        random.FillUniform(p.first + begin, end - begin, call.outputs[2].dptr<float>() + begin);
+        float* out = call.outputs[2].dptr<float>();
+        random.EachUniform(p.first + begin, p.first + end,
+                           [=](int64_t i, float u) { out[i - p.first] = u; });
       });
     });
 

@@ -52,3 +52,16 @@ def test_empty_arrays(op):
     assert op(DATA, box[:0], pooled_size=(2, 2)).shape == (0, 3, 2, 2)
     assert op(DATA, box, pooled_size=(0, 2)).shape == (1, 3, 0, 2)
     assert not op(DATA[:, :, :0], box, pooled_size=(2, 2)).any()
+
+
+def test_channels_in_teams_give_what_they_do_alone(op):
+    data = np.random.default_rng(1).normal(size=(2, 16, 9, 11))
+    rois = np.array([[1, 0.5, 1.2, 8.3, 7.7], [0, 3, 2, 12, 5], [1, 2, 2, 4, 4], [5, 0, 0, 4, 4]])
+
+    def step(data):
+        y, pullback = opbook.vjp(lambda data: op(data, rois, pooled_size=(2, 3)), data)
+        return y, *pullback(y)
+
+    alone = [step(data[:, [c]]) for c in range(16)]
+    for together, parts in zip(step(data), zip(*alone, strict=True), strict=True):
+        np.testing.assert_allclose(together, np.concatenate(parts, 1), atol=1e-12, equal_nan=False)

@@ -1,0 +1,96 @@
+"""The tables and the plot of the performance page, from the benchmark's JSON."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+from IPython.display import HTML
+
+from opbook._table import Table
+
+SAVED = json.loads((Path(__file__).parent.parent / "benchmarks" / "results.json").read_text())
+Row = dict[str, Any]
+
+
+def _amount(value: float, unit: str) -> str:
+    if unit == "B":
+        return f"{value / 1e6:,.0f} MB"
+    scale, unit = (1e6, "µs") if value < 1e-3 else (1e3, "ms") if value < 1 else (1, "s")
+    return f"{value * scale:.3g} {unit}"
+
+
+def _reach(row: Row) -> str:
+    if not row["target"]:
+        return ""
+    return f"{row['target']:.2f}{'' if row['ratio'] <= row['target'] else ', missed'}"
+
+
+def rows_of(*suites: str) -> list[Row]:
+    return [row for row in SAVED["results"] if row["suite"] in suites]
+
+
+def losses() -> list[Row]:
+    """Where a peer is quicker, or an aim is missed. The other suites have no rival for a peer."""
+    rivals = rows_of("edit_loop", "calls", "hosts", "kernels", "specialists", "fusion")
+    return [
+        row
+        for row in SAVED["results"]
+        if (row in rivals and row["ratio"] > 1) or row["ratio"] > (row["target"] or float("inf"))
+    ]
+
+
+def table(rows: list[Row]) -> Any:
+    cells = [
+        (
+            row["work"],
+            str(row["threads"]),
+            _amount(row["ours"], row["unit"]),
+            row["peer"],
+            _amount(row["theirs"], row["unit"]),
+            f"{row['ratio']:.2f}",
+            _reach(row),
+        )
+        for row in rows
+    ]
+    return HTML(Table(("work", "threads", "ours", "peer", "its", "ratio", "aim"), cells).html())
+
+
+def detection() -> Any:
+    cells = [(row["fault"], row["opbook"], row["torch"]) for row in SAVED["detection"]]
+    return HTML(Table(("fault", "opbook.check", "opcheck and gradcheck"), cells).html())
+
+
+def plot() -> None:
+    """A panel for each number of threads, and in it a line for each op and size."""
+    rows = [row for row in rows_of("kernels", "specialists") if row["peer"] != "np.copyto"]
+    works = list(dict.fromkeys(row["work"] for row in rows))
+    counts = sorted({row["threads"] for row in rows})
+    figure, panels = plt.subplots(
+        1,
+        len(counts),
+        figsize=(8.5, 4.8),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
+    )
+    kinds = {
+        "eager PyTorch": (["eager PyTorch"], "o", "#14589b"),
+        "the better of torch.compile and jax.jit": (["torch.compile", "jax.jit"], "D", "#d9730d"),
+        "SciPy or MXNet": (["SciPy's KDTree", "MXNet's ROIAlign"], "s", "0.35"),
+    }
+    for axes, count in zip(panels[0], counts, strict=True):
+        for label, (peers, marker, color) in kinds.items():
+            chosen = [row for row in rows if row["threads"] == count and row["peer"] in peers]
+            places = [works.index(row["work"]) for row in chosen]
+            axes.plot([row["ratio"] for row in chosen], places, marker, color=color, label=label)
+        axes.axvline(1, color="0.2")
+        axes.grid(axis="y", color="0.9")
+        axes.set(title=f"{count} thread{'s' * (count > 1)}", xlabel="our time over the peer's")
+    axes.set_yticks(range(len(works)), works)
+    axes.set(xlim=(0, 1.1 * max(1, *(row["ratio"] for row in rows))), ylim=(len(works) - 0.5, -0.5))
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    plt.show()
