@@ -49,5 +49,10 @@ _opbook_add_tuned_builds(ops ops_settings opbook/lib ${op_sources})
 install(TARGETS _core LIBRARY DESTINATION opbook)
 install(TARGETS opbook ops LIBRARY DESTINATION opbook/lib RUNTIME DESTINATION opbook/lib)
 install(DIRECTORY include cmake src/support src/hosts DESTINATION opbook)
+# An editable install has no Python files here, and opbook-config.cmake needs this one.
+install(FILES src/opbook/_build/project.py DESTINATION opbook/cmake)
 # Their builds for a device are made on first use.
 install(DIRECTORY src/ops/ DESTINATION opbook/lib/ops)
+# For `opbook new`. A reader may have worked in these folders.
+install(DIRECTORY cookbook/ DESTINATION opbook/chapters
+        REGEX "/(__pycache__|build|dist|[.][^/]*|[^/]*[.](ipynb|so|whl|egg-info))$" EXCLUDE)

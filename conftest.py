@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("OPBOOK_CACHE_DIR", str(Path(__file__).parent / "build" / "cache"))
 
+os.environ["OPBOOK_QUIET"] = "1"  # Progress depends on the clock, and tests read stderr.
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,32 +18,79 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 WHEEL_INPUTS = ["pyproject.toml", "CMakeLists.txt", "cmake", "include", "src"]
 CXX_FOLDERS = ["include", "src", "cookbook", "tests", "benchmarks", "docs"]
 IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
+PYTHONS = ["3.11", "3.15"]  # The oldest and the newest that are supported.
+
+SANITIZER_FLAGS = ["-g1", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
+# For each sanitizer, its runtime and the tests to run. The simulator cannot run under one, since
+# it is built on a sanitizer's hooks, and neither can the checker, which catches crashes on purpose.
+THREADED = ["errors_and_threads", "formulas", "builtin_ops", "state", "rerun", "recycle"]
+SANITIZERS = {
+    "address,undefined": (
+        "libasan.so",
+        [
+            *THREADED,
+            "call",
+            "params",
+            "inference",
+            "custom_op",
+            "executor",
+            "vjp",
+            "memory",
+            "saving",
+            "register_op",
+            "op_attr",
+            "passes",
+            "partition",
+            "released",
+        ],
+    ),
+    "thread": ("libtsan.so", THREADED),
+}
 
 
 def files_under(names: list[str]) -> list[Path]:
     paths = [path for name in names for path in (ROOT / name, *(ROOT / name).rglob("*"))]
-    return sorted(p for p in paths if p.is_file() and p.parent.name != "__pycache__")
+    leavings = re.compile(r"/__pycache__/|/[.]|[.]ipynb$")
+    return sorted(
+        p for p in paths if p.is_file() and not leavings.search(p.relative_to(ROOT).as_posix())
+    )
 
 
-def wheel(session: nox.Session) -> Path:
-    """opbook's wheel. It is built once for each state of the sources, and every task shares it."""
-    digest = hashlib.sha256(sys.version.encode())
-    for path in files_under(WHEEL_INPUTS):
+def digest_of(names: list[str]) -> str:
+    digest = hashlib.sha256()
+    for path in files_under(names):
         digest.update(os.fsencode(path.relative_to(ROOT)) + b"\0" + path.read_bytes())
-    folder = ROOT / ".nox" / "_wheel" / digest.hexdigest()[:16]
-    if not list(folder.glob("*.whl")):
+    return digest.hexdigest()[:16]
+
+
+def wheel(session: nox.Session, sanitize: str = "", with_chapters: bool = False) -> Path:
+    """opbook's wheel. It is built once for each state of the sources, and the tasks share it.
+
+    It holds the chapters too, for `opbook new`. An edit to one counts only if `with_chapters`.
+    """
+    code = "import sys; print(sys.implementation.cache_tag)"
+    python = str(session.run("python", "-c", code, silent=True, log=False)).strip()
+    folder = (
+        ROOT / ".nox" / "_wheel" / f"{python}{sanitize and '-'}{sanitize}" / digest_of(WHEEL_INPUTS)
+    )
+    chapters = folder / digest_of(["cookbook"])
+    if not list(folder.glob("*.whl")) or (with_chapters and not chapters.exists()):
         session.log("Compiling opbook's runtime. This takes a minute or two, once.")
         shutil.rmtree(folder.parent, ignore_errors=True)
-        strict = ["-Ccmake.define.OPBOOK_WERROR=ON"] if os.environ.get("CI") == "true" else []
-        session.run("pip", "wheel", "--no-deps", "-w", folder, *strict, ".", silent=True)
+        settings = ["-Ccmake.define.OPBOOK_WERROR=ON"] if os.environ.get("CI") == "true" else []
+        if sanitize:
+            flags = " ".join([f"-fsanitize={sanitize}", *SANITIZER_FLAGS, "-O1"])
+            settings = [f"-Ccmake.define.CMAKE_CXX_FLAGS={flags}", "-Ccmake.build-type=None"]
+        session.run("pip", "wheel", "--no-deps", "-w", folder, *settings, ".", silent=True)
+        chapters.touch()
     return next(folder.glob("*.whl"))
 
 
-def install(session: nox.Session, *groups: str) -> None:
+def install(session: nox.Session, *groups: str, sanitize: str = "") -> None:
     """Install this checkout of opbook, and some dependency groups; "nvcc" only if it is needed."""
     if sys.platform != "linux" or shutil.which("nvcc"):
         groups = tuple(group for group in groups if group != "nvcc")
-    built = wheel(session)
+    built = wheel(session, sanitize)
     marker = Path(session.virtualenv.location) / "installed-wheel"
     if marker.exists() and marker.read_text() != str(built):
         session.run("pip", "uninstall", "--yes", "opbook", silent=True)
@@ -72,6 +121,57 @@ def tests(session: nox.Session) -> None:
     """Run the test suite. Arguments after `--` go to pytest."""
     install(session, "tests", "nvcc", "cupy")
     session.run("pytest", *(session.posargs or IN_PARALLEL))
+
+
+@nox.session(python=PYTHONS)
+def pythons(session: nox.Session) -> None:
+    """Run the test suite on the oldest and the newest supported Python, which must be on PATH."""
+    install(session, "tests", "nvcc", "cupy")
+    no_cupy = ["--ignore=tests/test_cupy.py"] * (session.python == "3.15")  # It has no wheel yet.
+    session.run("pytest", *no_cupy, *(session.posargs or IN_PARALLEL))
+
+
+@nox.session
+@nox.parametrize("sanitize", list(SANITIZERS), ids=["address", "thread"])
+def sanitizers(session: nox.Session, sanitize: str) -> None:
+    """Run the runtime and the ops under ASan with UBSan, and under TSan. It needs GCC."""
+    install(session, "tests", sanitize=sanitize)
+    runtime, names = SANITIZERS[sanitize]
+    # Python itself is built with neither, so they must be loaded ahead of it.
+    preloaded = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in (runtime, "libstdc++.so")
+    ]
+    variables = {
+        "CXX": " ".join(["env -u LD_PRELOAD g++", f"-fsanitize={sanitize}", *SANITIZER_FLAGS]),
+        "LD_PRELOAD": ":".join(preloaded),
+        # Neither Python nor an op library frees all at exit.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    files = [f"tests/test_{name}.py" for name in names]
+    options = [
+        "--capture=sys",
+        "-m",
+        "not unsanitized",
+        *(session.posargs or [*IN_PARALLEL, *files]),
+    ]
+    session.run("pytest", *options, env=variables)
+
+
+@nox.session
+def lab(session: nox.Session) -> None:
+    """Open the cookbook in JupyterLab. Arguments after `--` go to it."""
+    install(session, "notebooks", "lab", "nvcc")
+    code = (
+        "import pathlib, sys; from opbook._notebooks import write_notebooks\n"
+        "for page in sys.argv[1:]: write_notebooks(pathlib.Path(page).parent)"
+    )
+    session.run("python", "-c", code, *ROOT.glob("cookbook/*/notebook.md"), log=False)
+    session.log("Each page has an .ipynb beside it, which is yours. Delete one to get it afresh.")
+    first = "--LabApp.default_url=/lab/tree/01_elementwise/notebook.ipynb"
+    session.run("jupyter", "lab", "--ServerApp.root_dir=cookbook", first, *session.posargs)
 
 
 @nox.session
@@ -105,7 +205,7 @@ def packaging(session: nox.Session) -> None:
         "pytest",
         "tests/packaging",
         *(session.posargs or IN_PARALLEL),
-        env={"OPBOOK_WHEEL": str(wheel(session))},
+        env={"OPBOOK_WHEEL": str(wheel(session, with_chapters=True))},
     )
 
 

@@ -1,6 +1,7 @@
 """Time and peak memory at ten times the size, where both sizes are past the caches."""
 
 import multiprocessing
+import os
 import re
 import timeit
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ def _measure(name: str, size: int) -> tuple[float, float]:
 
 
 def run() -> Iterator[Comparison]:
+    os.environ["OPBOOK_RECYCLE_MB"] = "0"  # Otherwise only the smaller would be recycled.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name, size in SIZES.items():
             small, large = (pool.apply(_measure, (name, size * factor)) for factor in (1, 10))

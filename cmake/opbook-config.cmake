@@ -9,7 +9,7 @@
 
 set(OPBOOK_INCLUDE_DIR "${CMAKE_CURRENT_LIST_DIR}/../include")
 set(OPBOOK_SUPPORT_DIR "${CMAKE_CURRENT_LIST_DIR}/../support")
-set(_opbook_project_reader "${CMAKE_CURRENT_LIST_DIR}/../_build/project.py")
+set(_opbook_project_reader "${CMAKE_CURRENT_LIST_DIR}/project.py")
 include("${CMAKE_CURRENT_LIST_DIR}/opbook-library.cmake")
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

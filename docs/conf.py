@@ -1,6 +1,13 @@
 """Sphinx configuration. Every page is executed at every build."""
 
+import os
+import sys
+from pathlib import Path
+
 import opbook
+
+sys.path.insert(0, str(Path(__file__).parent))
+os.environ["OPBOOK_QUIET"] = "1"  # A build's progress is no part of a page.
 
 project = "opbook"
 release = opbook.__version__
@@ -8,14 +15,15 @@ author = "The opbook authors"
 copyright = "the opbook authors"
 
 extensions = [
+    "_site",
     "myst_nb",
     "sphinx.ext.autodoc",
     "sphinx.ext.napoleon",
     "sphinx_copybutton",
     "sphinx_design",
 ]
-exclude_patterns = ["_build", "jupyter_execute", "**/README.md", "**/.*"]
-myst_enable_extensions = ["colon_fence"]
+exclude_patterns = ["_build", "jupyter_execute", "**/README.md", "**/.*", "**/*.ipynb"]
+myst_enable_extensions = ["colon_fence", "dollarmath"]
 myst_heading_anchors = 3
 
 # myst-nb's cache would not notice an edited C++ source, and show new code beside old output.
@@ -31,11 +39,11 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 
 html_theme = "sphinx_book_theme"
+html_math_renderer = "mathml"
 html_title = "opbook"
 html_static_path = ["_static"]
 html_css_files = ["opbook.css"]
 html_theme_options = {
-    "use_download_button": False,
     "use_fullscreen_button": False,
     "show_toc_level": 2,
 }

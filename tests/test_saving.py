@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import FLOATS, ROOT, assert_close, normal, python_op, raises, run_python
+from helpers import FLOATS, assert_close, normal, python_op, raises, run_python
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -299,11 +299,3 @@ def test_a_save_keeps_a_link_and_the_files_mode(stateful, path, tmp_path):
     )
     with raises(FileNotFoundError, "there is no folder"):
         Variable("x").save(tmp_path / "gone" / "graph.json")
-
-
-def test_version_1_files_still_load(stateful):
-    saved = ROOT / "tests" / "saved"
-    executor = opbook.load_graph(saved / "graph-1.json").bind({"x": X})
-    executor.load(saved / "checkpoint-1.safetensors")
-    assert_close(executor.aux["n_total"], [7, 8, 9])
-    assert_close(executor.forward(), 2 * (np.tanh(X * [1, 2, 3]) + np.array([0.5, 0, -0.5])) * 3)

@@ -35,7 +35,7 @@ class Any {
   }
 
   // The object's address, or null, with no check.
-  void* address() const { return object_; }
+  void* detail_address() const { return object_; }
 
  private:
   // Not const, so that no linker merges the tags of two types.

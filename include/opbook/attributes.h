@@ -9,10 +9,10 @@
 #include <opbook/node_attrs.h>
 #include <opbook/req.h>
 
-#define OPBOOK_DETAIL_ATTRIBUTE(Name, ...)      \
-  struct Name {                                 \
-    using Type = __VA_ARGS__;                   \
-    static constexpr const char* kName = #Name; \
+#define OPBOOK_DETAIL_ATTRIBUTE(Name, ...)            \
+  struct Name {                                       \
+    using Type = __VA_ARGS__;                         \
+    static constexpr const char* kDetailName = #Name; \
   }
 
 namespace opbook {

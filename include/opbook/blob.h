@@ -36,7 +36,7 @@ class TBlob {
   // The same, for a kernel that moves bytes.
   void* bytes() const { return Data(dtype()); }
   int itemsize() const { return tensor_->dtype.bits / 8; }
-  const OpbookTensor& raw() const { return *tensor_; }
+  const OpbookTensor& detail_raw() const { return *tensor_; }
 
  private:
   void* Data(DType wanted) const;

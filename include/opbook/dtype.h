@@ -30,7 +30,7 @@ enum class DType : int32_t {
 class DTypes {
  public:
   constexpr DTypes(DType dtype) : mask_(int64_t{1} << static_cast<int>(dtype)) {}
-  constexpr int64_t mask() const { return mask_; }
+  constexpr int64_t detail_mask() const { return mask_; }
   friend constexpr DTypes operator|(DTypes a, DTypes b) {
     a.mask_ |= b.mask_;
     return a;

@@ -28,7 +28,7 @@ class CallError : public std::exception {
  public:
   CallError(int status, const char* message) : status_(status), message_(message) {}
   const char* what() const noexcept override { return message_.c_str(); }
-  int status() const { return status_; }
+  int detail_status() const { return status_; }
 
  private:
   int status_;

@@ -13,8 +13,8 @@ namespace opbook {
 // One output of one node. It has no shape and no value. The default, null entry stands for an
 // absent input, or for a gradient that is zero.
 struct NodeEntry {
-  OpbookEntry handle = 0;
-  explicit operator bool() const { return handle != 0; }
+  OpbookEntry detail_handle = 0;
+  explicit operator bool() const { return detail_handle != 0; }
 };
 
 using NodeEntries = std::vector<NodeEntry>;

@@ -1,4 +1,4 @@
-// Everything that an op's source needs.
+// Everything that an op's source needs. Whatever has "detail" in its name is private.
 #ifndef OPBOOK_OP_H_
 #define OPBOOK_OP_H_
 

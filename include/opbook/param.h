@@ -95,9 +95,9 @@ struct FieldType<std::optional<T>> {
 // What can be said about one parameter. Without a default, the caller must give it.
 template <class T>
 class Field {
- public:
   using Plain = typename detail::FieldType<T>::Plain;  // T, without std::optional
 
+ public:
   explicit Field(detail::FieldDraft* draft) : draft_(draft) {}
 
   Field describe(const char* text) const { return Set(detail::FieldPart::kDoc, text); }

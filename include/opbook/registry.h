@@ -97,7 +97,7 @@ class CudaKernels {
                       std::is_same_v<Attribute, FCreateOpState> ||
                       std::is_same_v<Attribute, FStatefulCompute>,
                   "only FCompute, FStatefulCompute and FCreateOpState can differ on the GPU");
-    detail::SetAttr({op_, Attribute::kName, "cuda"}, value);
+    detail::SetAttr({op_, Attribute::kDetailName, "cuda"}, value);
     return *this;
   }
 
@@ -199,7 +199,7 @@ class OpBuilder {
   // Sets one attribute of attributes.h, replacing any earlier value. `device` matters to kernels.
   template <class Attribute>
   OpBuilder set_attr(typename Attribute::Type value, const char* device = "cpu") const {
-    detail::SetAttr({op_, Attribute::kName, device}, value);
+    detail::SetAttr({op_, Attribute::kDetailName, device}, value);
     return *this;
   }
 

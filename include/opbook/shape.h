@@ -41,7 +41,7 @@ class TShape {
 
   const int64_t* begin() const { return raw_.dims; }
   const int64_t* end() const { return raw_.dims + (raw_.ndim > 0 ? raw_.ndim : 0); }
-  const OpbookShape& raw() const { return raw_; }
+  const OpbookShape& detail_raw() const { return raw_; }
 
  private:
   OpbookShape raw_;

@@ -55,7 +55,7 @@ class Value {
   std::vector<double> reals() const;
 
   // Points into this object.
-  OpbookValue raw() const;
+  OpbookValue detail_raw() const;
 
  private:
   OpbookValue scalar_;

@@ -1,10 +1,12 @@
 """The command line."""
 
 import argparse
+import shlex
 import shutil
 import sys
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import opbook
@@ -12,6 +14,19 @@ from opbook._check.folder import CANNOT_RUN, check_folder
 from opbook._devices.find import device_named
 from opbook._hosts.mxnet import build_for_mxnet
 from opbook._info import info
+from opbook._new import chapter_names, new_project
+
+
+def _new(arguments: argparse.Namespace) -> int:
+    package = new_project(arguments.folder, arguments.chapter)
+    print(
+        f"Made {arguments.folder}. Next:\n\n"
+        f"  cd {shlex.quote(str(arguments.folder))}\n"
+        f'  python -m pip install ".[test,notebook]"  # then: import {package}\n'
+        "  python -m pytest\n"
+        "  jupyter lab notebook.ipynb"
+    )
+    return 0
 
 
 def _build(arguments: argparse.Namespace) -> int:
@@ -32,9 +47,8 @@ def _build(arguments: argparse.Namespace) -> int:
     elif output.suffix not in (".so", ".dylib"):
         raise ValueError(f"--output must be a folder, or end in .so; got {arguments.output}")
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.unlink(
-        missing_ok=True
-    )  # Writing over a library would crash a process that has it loaded.
+    # Writing over a library would crash a process that has it loaded.
+    output.unlink(missing_ok=True)
     print(shutil.copy(built, output))
     return 0
 
@@ -58,8 +72,21 @@ def _info(arguments: argparse.Namespace) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="opbook")
-    commands = parser.add_subparsers(dest="command", required=True)
+    # No abbreviations, which a later option could make ambiguous.
+    strict = partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser = strict(prog="opbook", description="Start, build and check tensor operators.")
+    parser.add_argument("--version", action="version", version=f"opbook {opbook.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, parser_class=strict)  # type: ignore[call-overload]
+
+    new = commands.add_parser("new", help="start a project, as a renamed copy of a chapter")
+    new.set_defaults(run=_new)
+    new.add_argument("folder", type=Path, help="a new folder, whose name the package takes")
+    new.add_argument(
+        "--from",
+        dest="chapter",
+        default="01_elementwise",
+        help=f"one of {', '.join(chapter_names())}, or just its number (default: 01)",
+    )
 
     build = commands.add_parser("build", help="compile an op library, and print its path")
     build.set_defaults(run=_build)
@@ -94,7 +121,7 @@ def make_parser() -> argparse.ArgumentParser:
     check.add_argument("-v", "--verbose", action="store_true", help="print each whole report")
 
     commands.add_parser(
-        "info", help="show the tools that were found, and the installed ops"
+        "info", help="show the compiler, CUDA and hosts that were found, and the installed ops"
     ).set_defaults(run=_info)
     return parser
 

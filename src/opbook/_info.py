@@ -1,17 +1,36 @@
 """``opbook info``: what this installation has found."""
 
+import platform
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import metadata
 
 import opbook
 from opbook import _core, _plugins
 from opbook._build import cache
-from opbook._build.toolchain import find_toolchain
+from opbook._build.toolchain import find_toolchain, run
 from opbook._table import Table
 
 
 def _compiler() -> str:
     toolchain = find_toolchain(verbose=False)
     return f"{toolchain.command[0]}: {toolchain.version.splitlines()[0]}"
+
+
+def _nvcc() -> str:
+    if not (path := opbook.cuda.find_nvcc()):
+        return "none, so CUDA code runs only on the simulator"
+    release = re.search(r"release ([\d.]+)", run([path, "--version"]).stdout)
+    return f"{path}: {f'CUDA {release[1]}' if release else 'it tells no version'}"
+
+
+def _version(*packages: str) -> str:
+    """Read from what is installed, since importing a framework takes seconds."""
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(package)
+    return "not installed"
 
 
 def _attempt(describe: Callable[[], str]) -> str:
@@ -23,10 +42,17 @@ def _attempt(describe: Callable[[], str]) -> str:
 
 def info() -> str:
     facts = [
-        ("opbook", f"{opbook.__version__}, on {_core.cpu_isa()}"),
+        ("opbook", f"{opbook.__version__}, in Python {platform.python_version()}"),
+        ("CPU", f"{_core.cpu_isa()}, {_core.num_threads()} threads"),
         ("compiler", _attempt(_compiler)),
-        ("nvcc", _attempt(lambda: opbook.cuda.find_nvcc() or "none")),
+        ("nvcc", _attempt(_nvcc)),
         ("GPU", "CuPy finds one" if opbook.cuda.is_available() else "none, or no CuPy"),
+        ("NumPy", _version("numpy")),
+        ("CuPy", _version("cupy-cuda13x", "cupy-cuda12x", "cupy")),
+        ("PyTorch", _version("torch")),
+        ("JAX", _version("jax")),
+        ("TVM", _version("apache-tvm", "tvm")),
+        ("MXNet", _version("mxnet")),
         ("cache", str(cache.root().parent)),
     ]
     packages = [

@@ -23,9 +23,9 @@ NodeEntries Node::MakeGradNode(const char* op, const NodeEntries& arguments,
 NodeEntries Node::Make(const char* op, const NodeEntries& arguments,
                        std::initializer_list<NamedValue> params, bool inherit) const {
   std::vector<OpbookEntry> handles;
-  for (const NodeEntry entry : arguments) handles.push_back(entry.handle);
+  for (const NodeEntry entry : arguments) handles.push_back(entry.detail_handle);
   std::vector<OpbookNamedValue> values;
-  for (const NamedValue& param : params) values.push_back({param.name, param.value.raw()});
+  for (const NamedValue& param : params) values.push_back({param.name, param.value.detail_raw()});
   const OpbookEntry* made = nullptr;
   int32_t count = 0;
   detail::Check(args_->make_node(args_, op, handles.data(), static_cast<int32_t>(handles.size()),
@@ -66,7 +66,7 @@ void SetQuery(AttrKey key, Function function) {
   key.op->Set(key.name, nullptr, Guarded<OpbookQueryArgs, Query<Function>>, ToClosure(function));
 }
 
-const OpbookShape& Raw(const TShape& shape) { return shape.raw(); }
+const OpbookShape& Raw(const TShape& shape) { return shape.detail_raw(); }
 int32_t Raw(DType dtype) { return static_cast<int32_t>(dtype); }
 
 template <class Item, class RawItem>
@@ -104,7 +104,7 @@ void Gradient(void* closure, OpbookGradientArgs& args, OpbookError* error) {
     Fail(OPBOOK_ERROR_RUNTIME, "FGradient must return one entry for each of the ", num_inputs,
          " inputs, with NodeEntry{} where there is no gradient; got ", grads.size());
   }
-  for (int i = 0; i < num_inputs; ++i) args.input_grads[i] = grads[i].handle;
+  for (int i = 0; i < num_inputs; ++i) args.input_grads[i] = grads[i].detail_handle;
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ int ReportCurrentException(OpbookError* error) noexcept {
   } catch (const Reported& reported) {
     return reported.status;
   } catch (const CallError& reported) {
-    return reported.status();
+    return reported.detail_status();
   } catch (const Failure& failure) {
     return error->set(error, failure.kind, failure.what());
   } catch (const std::bad_alloc&) {

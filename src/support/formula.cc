@@ -12,7 +12,7 @@ constexpr int kMaxArrays = 2 * kMaxFormulaInputs + 1;
 
 const void* ParamsOf(const OpbookComputeArgs& args) {
   static const NoParams none;
-  const void* params = AttrsOf(args.node).parsed.address();
+  const void* params = AttrsOf(args.node).parsed.detail_address();
   return params ? params : &none;
 }
 

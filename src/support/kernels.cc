@@ -48,7 +48,7 @@ uint64_t OpContext::RandomKey() const {
 }
 
 void OpContext::AllocateOutput(int index, const TShape& shape) const {
-  detail::Check(args_->allocate_output(args_, index, &shape.raw(), error_));
+  detail::Check(args_->allocate_output(args_, index, &shape.detail_raw(), error_));
 }
 
 namespace detail {

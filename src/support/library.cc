@@ -51,10 +51,10 @@ void FinishSide(OpDraft* op, const std::vector<ArrayDraft>& arrays, const char* 
   for (const ArrayDraft& array : arrays) {
     names.push_back(array.name);
     shapes.push_back(array.shape);
-    types.push_back(array.dtypes.mask());
+    types.push_back(array.dtypes.detail_mask());
     has_shape |= !array.shape.empty();
   }
-  if (arrays.empty()) types.push_back(op->dtypes.mask());
+  if (arrays.empty()) types.push_back(op->dtypes.detail_mask());
   if (!arrays.empty()) SetDefault(op, names_attribute, names);
   if (has_shape) SetDefault(op, shapes_attribute, shapes);
   SetDefault(op, types_attribute, types);
@@ -108,7 +108,8 @@ const OpbookOp* Finish(OpDraft* op) {
   for (const AttributeDraft& draft : op->attributes) {
     const char* device = draft.device.empty() ? nullptr : draft.device.c_str();
     attributes->push_back(new OpbookAttribute{sizeof(OpbookAttribute), draft.name.c_str(), device,
-                                              draft.function, draft.closure, draft.value.raw()});
+                                              draft.function, draft.closure,
+                                              draft.value.detail_raw()});
   }
   return new OpbookOp{sizeof(OpbookOp),
                       op->name.c_str(),

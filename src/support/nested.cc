@@ -10,7 +10,7 @@ void CheckCall(const OpbookComputeArgs* args, int status) {
 
 OpbookTensor WithData(const TBlob& blob) {
   if (!blob.absent()) blob.bytes();  // It says why, if there is none.
-  return blob.raw();
+  return blob.detail_raw();
 }
 
 [[noreturn]] void FailKind(const char* wanted, int kind) {
@@ -23,8 +23,8 @@ OpbookTensor WithData(const TBlob& blob) {
 
 TBlob OpContext::TempBlob(const TShape& shape, DType dtype) const {
   const OpbookTensor* tensor = nullptr;
-  detail::Check(
-      args_->scratch_tensor(args_, static_cast<int32_t>(dtype), &shape.raw(), &tensor, error_));
+  detail::Check(args_->scratch_tensor(args_, static_cast<int32_t>(dtype), &shape.detail_raw(),
+                                      &tensor, error_));
   return TBlob(tensor, "a temporary array", "");
 }
 
@@ -35,7 +35,7 @@ void OpContext::CallOp(const char* name, const std::vector<TBlob>& inputs,
   std::vector<OpbookNamedValue> values;
   for (const TBlob& blob : inputs) given.push_back(WithData(blob));
   for (const TBlob& blob : outputs) outs.push_back(WithData(blob));
-  for (const NamedValue& param : params) values.push_back({param.name, param.value.raw()});
+  for (const NamedValue& param : params) values.push_back({param.name, param.value.detail_raw()});
   CheckCall(args_, args_->call_op(args_, name, given.data(), static_cast<int32_t>(given.size()),
                                   outs.data(), static_cast<int32_t>(outs.size()), values.data(),
                                   static_cast<int32_t>(values.size()), error_));
@@ -45,7 +45,8 @@ Value OpContext::Call(const char* name, std::initializer_list<detail::Argument> 
   std::vector<OpbookArgument> given;
   for (const detail::Argument& argument : arguments) {
     if (argument.blob) WithData(*argument.blob);
-    given.push_back({argument.value.raw(), argument.blob ? &argument.blob->raw() : nullptr});
+    given.push_back(
+        {argument.value.detail_raw(), argument.blob ? &argument.blob->detail_raw() : nullptr});
   }
   OpbookValue result{};
   CheckCall(args_, args_->call_function(args_, name, given.data(),
@@ -86,7 +87,7 @@ double Value::real() const {
 
 std::string Value::text() const {
   if (scalar_.kind != OPBOOK_VALUE_STRING) FailKind("a string", scalar_.kind);
-  return raw().as.string;
+  return detail_raw().as.string;
 }
 
 std::vector<double> Value::reals() const {

@@ -20,7 +20,7 @@ Value::Value(const std::vector<std::string>& texts) : Value() {
   texts_ = texts;
 }
 
-OpbookValue Value::raw() const {
+OpbookValue Value::detail_raw() const {
   OpbookValue raw = scalar_;
   raw.count = static_cast<int32_t>(integers_.size() + reals_.size());
   if (raw.kind == OPBOOK_VALUE_STRING) raw.as.string = texts_[0].c_str();
@@ -77,14 +77,14 @@ namespace {
 OpbookValue Stored(const FieldDraft& field, const OpbookValue& value) {
   if (value.kind == OPBOOK_VALUE_STRING) {
     for (size_t i = 0; i < field.choices.size(); ++i) {
-      if (field.choices[i] == value.as.string) return Value(field.choice_values[i]).raw();
+      if (field.choices[i] == value.as.string) return Value(field.choice_values[i]).detail_raw();
     }
   }
   return value;
 }
 
 void NameDefaultChoice(FieldDraft* field) {
-  const OpbookValue number = field->default_value.raw();
+  const OpbookValue number = field->default_value.detail_raw();
   if (number.kind != OPBOOK_VALUE_INT) return;
   for (size_t i = 0; i < field->choices.size(); ++i) {
     if (field->choice_values[i] == number.as.integer) field->default_value = field->choices[i];
@@ -97,7 +97,7 @@ void Parse(void* closure, OpbookCreateArgs& args, OpbookError*) {
   if (op.params.create) attrs->parsed = op.params.create();
   for (size_t i = 0; i < op.fields.size(); ++i) {
     const FieldDraft& field = *op.fields[i];
-    char* member = static_cast<char*>(attrs->parsed.address()) + field.offset;
+    char* member = static_cast<char*>(attrs->parsed.detail_address()) + field.offset;
     field.store(member, Stored(field, args.node->params[i]));
   }
   Release(args, std::move(attrs));
@@ -109,8 +109,8 @@ std::vector<const OpbookParam*> FinishParams(OpDraft* op) {
   if (op->formula_of) op->params = op->formula_of->params;
   if (op->params.create) {
     const Any sample = op->params.create();
-    FieldList fields(op, sample.address());
-    op->params.declare(sample.address(), fields);
+    FieldList fields(op, sample.detail_address());
+    op->params.declare(sample.detail_address(), fields);
   }
   op->Set("FParseParams", nullptr, Guarded<OpbookCreateArgs, Parse>, op);
 
@@ -118,10 +118,10 @@ std::vector<const OpbookParam*> FinishParams(OpDraft* op) {
   for (FieldDraft* field : op->fields) {
     NameDefaultChoice(field);
     const Value* choices = field->choices.empty() ? new Value() : new Value(field->choices);
-    schema.push_back(new OpbookParam{sizeof(OpbookParam), field->name.c_str(),
-                                     field->doc.raw().as.string, field->type, field->flags,
-                                     field->default_value.raw(), field->lower.raw(),
-                                     field->upper.raw(), choices->raw(), field->ndim.raw()});
+    schema.push_back(new OpbookParam{
+        sizeof(OpbookParam), field->name.c_str(), field->doc.detail_raw().as.string, field->type,
+        field->flags, field->default_value.detail_raw(), field->lower.detail_raw(),
+        field->upper.detail_raw(), choices->detail_raw(), field->ndim.detail_raw()});
   }
   return schema;
 }

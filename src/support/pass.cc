@@ -90,7 +90,7 @@ GraphEntry Graph::MakeNode(const char* op, const std::vector<GraphEntry>& argume
   std::vector<OpbookGraphEntry> entries;
   std::vector<OpbookNamedValue> values;
   for (const GraphEntry entry : arguments) entries.push_back(Raw(entry));
-  for (const NamedValue& param : params) values.push_back({param.name, param.value.raw()});
+  for (const NamedValue& param : params) values.push_back({param.name, param.value.detail_raw()});
   int32_t made = -1;
   detail::Check(args_->make_node(args_, op, entries.data(), static_cast<int32_t>(entries.size()),
                                  values.data(), static_cast<int32_t>(values.size()), &made,

@@ -122,7 +122,7 @@ Function FromClosure(void* closure) {
 Value CopyValue(const OpbookValue& raw);
 
 inline void Answer(OpbookQueryArgs& args, const Value& value, OpbookError* error) {
-  const OpbookValue raw = value.raw();
+  const OpbookValue raw = value.detail_raw();
   Check(args.answer(&args, &raw, error));
 }
 

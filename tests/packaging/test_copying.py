@@ -85,6 +85,52 @@ def follow_readme(environment, project):
     return [environment.run(command, cwd=project) for command in commands.splitlines()][-1]
 
 
+def install_and_test(environment, project):
+    assert re.search(r"\d+ passed", follow_readme(environment, project))
+    tests = environment.run("python -m pytest --collect-only -q", cwd=project)
+    assert tests.count("[installed") == tests.count("[built") > 0
+    shutil.rmtree(project)
+
+
+def test_opbook_new_gives_projects_that_install_and_pass_their_tests(tmp_path):
+    environment = Environment(tmp_path)
+    environment.run(["python", "-m", "pip", "install", from_wheel(tmp_path)])
+    for chapter in CHAPTERS[2:]:  # The tests below take the first two.
+        name = f"my_ops{chapter.name[:2]}"
+        environment.run(["opbook", "new", name, "--from", chapter.name])
+        install_and_test(environment, tmp_path / name)
+
+
+def test_ship_a_wheel_and_load_two_projects_from_one_chapter(tmp_path):
+    environment, script = Environment(tmp_path), ROOT / "docs" / "howto" / "ship_a_wheel.sh"
+    environment.run(
+        ["python", "-m", "pip", "install", wheel := from_wheel(tmp_path), "scipy", "pytest"]
+    )
+    environment.run(["sh", script, "build"], OPBOOK_CLONE=wheel)
+
+    (bare := tmp_path / "bare").mkdir()
+    (bare / "python").symlink_to(os.path.realpath(sys.executable))
+    printed = environment.run(
+        [shutil.which("sh"), script, "install"], PATH=str(bare), CXX="none", OPBOOK_NVCC="none"
+    )
+    assert printed.strip().endswith("[1. 1.]")
+
+    environment.run("python -m pip install --no-index --find-links wheels my_ops")
+    assert re.search(r"\d+ passed", environment.run("python -m pytest", tmp_path / "my_ops"))
+    environment.run("opbook new other-ops --from 02")
+    source = tmp_path / "other-ops" / "nearest_distance.cc"
+    source.write_text(source.read_text().replace("= std::sqrt(", "= 10 * std::sqrt("))
+    environment.run("python -m pip install ./other-ops", OPBOOK_NVCC="none")
+    code = """if True:
+        import numpy as np, opbook, my_ops, other_ops
+        for name in ("my_ops", "other_ops"):
+            op, package = opbook.get_op(f"{name}::nearest_distance"), globals()[name]
+            assert op is package.nearest_distance and package.dropout_py.full_name.startswith(name)
+            print(op(np.eye(2), np.ones((1, 2))))
+    """
+    assert environment.run(["python", "-I", "-c", code]) == "[1. 1.]\n[10. 10.]\n"
+
+
 @pytest.mark.parametrize("route", [from_wheel, from_sdist, from_git])
 def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
     environment = Environment(tmp_path)
@@ -94,12 +140,8 @@ def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
     environment.run(
         ["python", "-m", "pip", "install", route(tmp_path)], SKBUILD_CMAKE_BUILD_TYPE="None"
     )
-    for chapter in CHAPTERS if route is from_wheel else CHAPTERS[:1]:
-        project = environment.copy(chapter)
-        assert re.search(r"\d+ passed", follow_readme(environment, project))
-        tests = environment.run("python -m pytest --collect-only -q", cwd=project)
-        assert tests.count("[installed") == tests.count("[built") > 0
-        shutil.rmtree(project)
+    environment.run("opbook new last --from 06")
+    install_and_test(environment, environment.copy(CHAPTERS[0]))
 
     if has_nvcc:
         code = "import opbook, elementwise_ops as e; path = e.library.path.with_name('_native.cuda.so'); print(opbook.load(path, name='other').quadratic_full(3.0, a=2), b'Quadratic' in path.read_bytes())"

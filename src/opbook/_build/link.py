@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from opbook._build import cache, objects, simulate
+from opbook._build import cache, objects, progress, simulate
 from opbook._build.nvcc import HOW_TO_GET, REPORT, Nvcc, find_nvcc
 from opbook._build.project import Project
 from opbook._build.scan import Scan, scan
@@ -107,7 +107,7 @@ class Builder:
     def for_cpu(self) -> Path:
         # A library in plain C brings its own table, and needs none of our code.
         is_cxx = not all(source.endswith(".c") for source in self._project.sources)
-        with ThreadPoolExecutor(1) as pool:
+        with progress.reporting(self._name), ThreadPoolExecutor(1) as pool:
             ours = pool.submit(self._support.objects if is_cxx else list)
             theirs = _all(partial(self._compile_for_cpu, source) for source in self._cxx_sources)
             return self._link([*theirs, *ours.result(), *self.host_halves()], "")
@@ -170,7 +170,8 @@ class Builder:
             self._support.objects,
             *([] if nvcc else [partial(self._support.simulator_objects, True)]),
         ]
-        made = _all(jobs)
+        with progress.reporting(f"{self._name} for {'CUDA' if nvcc else 'the simulator'}"):
+            made = _all(jobs)
         path = self._link([*made, *(nvcc.link_arguments(project) if nvcc else [])], f".{kind}")
         reports = [file.with_name(REPORT) for file in made if file.with_name(REPORT).exists()]
         return Built(path, reports, failures)

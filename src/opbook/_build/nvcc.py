@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbook._build import cache
+from opbook._build import cache, progress
+from opbook._build.diagnose import explain
 from opbook._build.project import Project
 from opbook._build.scan import Scan
 from opbook._build.support import installation_digest
-from opbook._build.toolchain import Toolchain, explain, run
+from opbook._build.toolchain import Toolchain, run
 from opbook._errors import BuildError
 from opbook._paths import get_include
 
@@ -105,11 +106,12 @@ class Nvcc:
             command += ["--resource-usage", "-c", "unit.cu", "-o", "unit.o"]
             if self.host.verbose:
                 print(f"{shlex.join(command)}  # {source.path}", file=sys.stderr)
-            done = run(command, folder)
+            with progress.step(doing := f"compiling {source.path} with nvcc"):
+                done = run(command, folder)
             report = "".join(re.findall(_REPORT_LINE, done.stdout))
             done.stdout = re.sub(_REPORT_LINE, "", done.stdout)
             if done.returncode != 0:
-                raise BuildError(explain(done, f"compiling {source.path} with nvcc"))
+                raise BuildError(explain(done, doing))
             if done.stdout.strip():
                 print(done.stdout.rstrip(), file=sys.stderr)
             (folder / REPORT).write_text(report)

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -15,11 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opbook import _core
+from opbook._build import progress
+from opbook._build.diagnose import explain
 from opbook._errors import BuildError
 from opbook._paths import ROOT
-
-_MAX_OUTPUT_LINES = 60
-_PROBLEM = re.compile(r"error:|error #|fatal +:|undefined (reference|symbol)|cannot find|multiple definition")
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,8 @@ class Toolchain:
         command = [*self.command, *map(str, arguments)]
         if self.verbose:
             print(shlex.join(command), file=sys.stderr)
-        done = run(command)
+        with progress.step(doing):
+            done = run(command)
         if done.returncode != 0:
             raise BuildError(explain(done, doing))
         if done.stdout.strip():
@@ -77,16 +76,6 @@ def run(command: Sequence[str], folder: Path | None = None) -> subprocess.Comple
         errors="replace",
         env=os.environ | {"LANGUAGE": "C", "LC_MESSAGES": "C"},
     )
-
-
-def explain(done: subprocess.CompletedProcess[str], doing: str) -> str:
-    lines = done.stdout.splitlines()
-    fallback = lines[0] if lines else f"the compiler ended with status {done.returncode}"
-    cause = next((line for line in lines if _PROBLEM.search(line)), fallback)
-    if len(lines) > _MAX_OUTPUT_LINES:
-        lines[_MAX_OUTPUT_LINES:] = [f"... and {len(lines) - _MAX_OUTPUT_LINES} more lines"]
-    output = "\n".join(lines)
-    return f"{cause}\n\nWhile {doing}:\n{output}\n\nThe command was:\n{shlex.join(done.args)}"
 
 
 @functools.cache

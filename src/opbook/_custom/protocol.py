@@ -133,6 +133,7 @@ class CustomOpProp:
     #: What the kernels will ask for: any of ``"random"`` and ``"scratch"``.
     resources: Sequence[str] = ()
 
+    #: What the constructor was given as ``need_top_grad``.
     need_top_grad_ = True
 
     def __init__(self, need_top_grad: bool = True) -> None:

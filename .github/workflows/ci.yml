@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  nox:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        task: [cookbook, docs, lint, packaging, oracle, frameworks, pythons-3.11, pythons-3.15, sanitizers]
+    env:
+      TASK: ${{ matrix.task }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          # The last is the default. MXNet needs it.
+          python-version: |
+            3.15
+            3.11
+      - run: ./nox -s "$TASK"

@@ -1,0 +1,75 @@
+"""A page of the book as a notebook that plain Jupyter can show.
+
+Jupyter knows none of Sphinx's directives, so each listing is filled in, and each fold becomes HTML.
+"""
+
+import ast
+import json
+import re
+import textwrap
+from pathlib import Path
+from typing import Any
+
+_CELL = re.compile(r"^```\{code-cell\}.*?\n(.*?)^```\n", re.M | re.S)
+_CELL_OPTIONS = re.compile(r"\A(?:---\n.*?\n---\n|(?::[\w-]+:[^\n]*\n)+)", re.S)
+_LISTING = re.compile(r"^```\{literalinclude\} (.+)\n((?::.*\n)*)```$", re.M)
+_CONTAINER = re.compile(r"^(:{3,})\{([\w-]+)\} ?([^\n]*)\n(.*?)^\1$", re.M | re.S)
+
+
+def is_notebook(page: Path) -> bool:
+    return page.suffix == ".md" and bool(_CELL.search(page.read_text("utf-8")))
+
+
+def _listing(folder: Path, name: str, settings: str) -> str:
+    options = {key: value.strip('"') for key, value in re.findall(r":([\w-]+): ?(.*)", settings)}
+    source = (folder / name).read_text("utf-8")
+    lines = source.splitlines()
+    if wanted := options.get("pyobject"):
+        (node,) = (n for n in ast.parse(source).body if getattr(n, "name", "") == wanted)
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        lines = lines[first - 1 : node.end_lineno]
+    for key, shift in [("start-at", 0), ("start-after", 1), ("end-at", 1), ("end-before", 0)]:
+        if key in options:
+            at = shift + next(i for i, line in enumerate(lines) if options[key] in line)
+            lines = lines[at:] if key.startswith("start") else lines[:at]
+    code = textwrap.dedent("\n".join(lines)).strip("\n")
+    return f"From `{name}`:\n\n```{options.get('language', 'python')}\n{code}\n```"
+
+
+def _container(found: re.Match[str]) -> str:
+    _, kind, title, body = found.groups()
+    body = _CONTAINER.sub(_container, body)
+    if kind == "dropdown":
+        return f"<details><summary>{title}</summary>\n\n{body}\n</details>"
+    return body if kind == "tab-set" else f"**{title or kind.capitalize()}**\n\n{body}"
+
+
+def plain_markdown(text: str, folder: Path) -> str:
+    text = re.sub(r"(?m)^\([\w-]+\)=\n", "", text)
+    text = re.sub(r"\{(?:class|func|meth)\}`~?", "`", text)
+    text = re.sub(r"\[([^\]]+)\]\(#[\w-]+\)", r"\1", text)  # Only the site can follow these.
+    text = _CONTAINER.sub(_container, text)
+    return _LISTING.sub(lambda found: _listing(folder, *found.groups()), text)
+
+
+def as_ipynb(page: Path, preface: str = "") -> str:
+    body = re.sub(r"\A---\n.*?\n---\n", "", page.read_text("utf-8"), flags=re.S)
+    cells: list[dict[str, Any]] = []
+    for i, part in enumerate(_CELL.split(f"{preface}\n{body}")):
+        if i % 2:
+            source = _CELL_OPTIONS.sub("", part)
+            cell: dict[str, Any] = {"cell_type": "code", "execution_count": None, "outputs": []}
+        else:
+            source, cell = plain_markdown(part, page.parent), {"cell_type": "markdown"}
+        if source.strip():
+            cells.append(cell | {"id": f"cell-{i}", "metadata": {}, "source": source.strip("\n")})
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4}
+    return json.dumps(notebook | {"nbformat_minor": 5}, indent=1) + "\n"
+
+
+def write_notebooks(folder: Path) -> None:
+    """Put a notebook beside each page. One that is there may hold the reader's work, and stays."""
+    for page in filter(is_notebook, sorted(folder.glob("*.md"))):
+        if not (target := page.with_suffix(".ipynb")).exists():
+            target.write_text(as_ipynb(page), "utf-8")
