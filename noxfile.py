@@ -20,30 +20,15 @@ CXX_FOLDERS = ["include", "src", "cookbook", "tests", "benchmarks", "docs"]
 IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 PYTHONS = ["3.11", "3.15"]  # The oldest and the newest that are supported.
 
-SANITIZER_FLAGS = ["-g1", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
-# For each sanitizer, its runtime and the tests to run. The simulator cannot run under one, since
-# it is built on a sanitizer's hooks, and neither can the checker, which catches crashes on purpose.
-THREADED = ["errors_and_threads", "formulas", "builtin_ops", "state", "rerun", "recycle"]
+# With a sanitizer, GCC warns of things that are not so.
+SANITIZER_FLAGS = ["-g1", "-w", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
+# For each sanitizer, its runtime and the tests to run. Those of the checker and of the simulator's
+# findings go out of bounds on purpose, and the simulator is itself built on TSan's hooks.
+THREADED = "errors_and_threads formulas builtin_ops state rerun recycle"
+OTHERS = """call params inference custom_op executor vjp memory saving register_op op_attr passes
+partition released sim"""
 SANITIZERS = {
-    "address,undefined": (
-        "libasan.so",
-        [
-            *THREADED,
-            "call",
-            "params",
-            "inference",
-            "custom_op",
-            "executor",
-            "vjp",
-            "memory",
-            "saving",
-            "register_op",
-            "op_attr",
-            "passes",
-            "partition",
-            "released",
-        ],
-    ),
+    "address,undefined": ("libasan.so", f"{THREADED} {OTHERS}"),
     "thread": ("libtsan.so", THREADED),
 }
 
@@ -75,7 +60,7 @@ def wheel(session: nox.Session, sanitize: str = "", with_chapters: bool = False)
     )
     chapters = folder / digest_of(["cookbook"])
     if not list(folder.glob("*.whl")) or (with_chapters and not chapters.exists()):
-        session.log("Compiling opbook's runtime. This takes a minute or two, once.")
+        session.log("Compiling opbook's runtime. This takes a few minutes, once.")
         shutil.rmtree(folder.parent, ignore_errors=True)
         settings = ["-Ccmake.define.OPBOOK_WERROR=ON"] if os.environ.get("CI") == "true" else []
         if sanitize:
@@ -148,9 +133,10 @@ def sanitizers(session: nox.Session, sanitize: str) -> None:
         # Neither Python nor an op library frees all at exit.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0",
+        "OPENBLAS_NUM_THREADS": "1",  # TSan cannot see how NumPy's own threads wait.
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
-    files = [f"tests/test_{name}.py" for name in names]
+    files = [f"tests/test_{name}.py" for name in names.split()]
     options = [
         "--capture=sys",
         "-m",

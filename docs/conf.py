@@ -44,6 +44,8 @@ html_title = "opbook"
 html_static_path = ["_static"]
 html_css_files = ["opbook.css"]
 html_theme_options = {
+    "navbar_persistent": [],  # The sidebar has the search box.
+    "footer_content_items": ["copyright.html"],
     "use_fullscreen_button": False,
     "show_toc_level": 2,
 }

@@ -15,9 +15,9 @@ Row = dict[str, Any]
 
 def _amount(value: float, unit: str) -> str:
     if unit == "B":
-        return f"{value / 1e6:,.0f} MB"
+        return f"{value / 1e6:,.0f}\xa0MB"
     scale, unit = (1e6, "µs") if value < 1e-3 else (1e3, "ms") if value < 1 else (1, "s")
-    return f"{value * scale:.3g} {unit}"
+    return f"{value * scale:.3g}\xa0{unit}"
 
 
 def _reach(row: Row) -> str:
@@ -53,7 +53,7 @@ def table(rows: list[Row]) -> Any:
         )
         for row in rows
     ]
-    return HTML(Table(("work", "threads", "ours", "peer", "its", "ratio", "aim"), cells).html())
+    return HTML(Table(("work", "cores", "ours", "peer", "theirs", "ratio", "aim"), cells).html())
 
 
 def detection() -> Any:

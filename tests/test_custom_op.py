@@ -275,6 +275,7 @@ def test_a_prop_that_answers_wrongly(prop, error, text):
         python_op("wrong", copy, **prop)(X)
 
 
+@pytest.mark.unsanitized("its frames overflow the stack before Python's limit")
 def test_an_op_may_call_ops_but_not_its_own_instance(chapter):
     def nested(self, is_train, req, in_data, out_data, aux):
         chapter.quadratic(in_data[0], a=1.0, out=out_data[0], req=req[0])

@@ -135,6 +135,7 @@ def test_half_conversions_match_numpy_for_every_value_and_tie(tuned, dtype):
     assert np.signbit(got[2**15].astype(np.float32))
 
 
+@pytest.mark.unsanitized("instrumented loops do not")
 def test_the_loops_vectorise(tmp_path, capfd):
     report = tmp_path / "report"
     if "clang" in str(find_toolchain(False).version):

@@ -33,6 +33,7 @@ def chain(f, x, length):
     return x
 
 
+@pytest.mark.unsanitized("a sanitizer holds on to freed memory")
 def test_a_chain_of_100_ops_peaks_at_two_buffers(quadratic):
     node = chain(lambda x: quadratic(x, b=1.0, c=1.0), Variable("x"), 100)
     planned = 1 if quadratic.name in ("quadratic", "quadratic_full") else 2

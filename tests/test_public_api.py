@@ -2,6 +2,7 @@ import importlib.metadata
 import inspect
 import re
 
+import numpy as np
 import public_surface
 import pytest
 from helpers import ROOT
@@ -61,7 +62,8 @@ def test_each_python_function_class_and_member_says_what_it_is():
             else name.split(".")[-1] in commented
         )
     ]
-    assert not silent
+    numpys = {f"opbook.sim.Array.{name}" for name in dir(np.ndarray)}  # The class says so.
+    assert not set(silent) - numpys
 
 
 def test_every_public_name_is_listed_and_in_the_reference():

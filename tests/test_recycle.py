@@ -1,6 +1,7 @@
 """The memory of a large output is used again, but only once nothing refers to it."""
 
 import numpy as np
+import pytest
 from helpers import run_python
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,6 +27,7 @@ def test_an_output_owns_its_memory_and_can_be_resized():
     assert np._core.multiarray.get_handler_name(np.ones(2**16)) == "default_allocator"
 
 
+@pytest.mark.unsanitized("a sanitizer holds on to freed memory")
 def test_what_is_kept_stays_under_the_limit():
     code = """
     import resource

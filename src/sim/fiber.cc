@@ -6,6 +6,10 @@
 
 #include "finding.h"
 
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace opbook::sim {
 
 uintptr_t Fiber::Stack(int index) {
@@ -61,6 +65,10 @@ opbook_sim_switch:
 )");
 
 void Fiber::Start(uintptr_t stack, void (*entry)()) {
+#if defined(__SANITIZE_ADDRESS__)
+  // The last fiber here never returned, so its frames are still marked.
+  __asan_unpoison_memory_region(reinterpret_cast<void*>(stack), kStackBytes);
+#endif
   // From the top: a null return address, at which a backtrace ends; `entry`; the six registers.
   auto* top = reinterpret_cast<uintptr_t*>(stack + kStackBytes);
   top[-1] = 0;

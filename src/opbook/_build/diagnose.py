@@ -25,8 +25,8 @@ _PLACES = [
 _NUMBER = re.compile(r"opbook::detail::numbers::(?:Real|Dual)<(?:[^<>]|<[^<>]*(?:<[^<>]*>[^<>]*)*>)*>")
 _HINTS = [
     (
-        r"(no matching function|no instance of overloaded).*\bstd::(exp|log|sqrt|pow|f?abs|min|max|floor"
-        r"|sin|cos|a?tanh?|erf)\w*\(",
+        r"(no matching function|no instance of overloaded).*"
+        r"\bstd::(exp|log|sqrt|pow|f?abs|min|max|floor|sin|cos|a?tanh?|erf)\w*\(",
         "In a formula, call math functions unqualified: exp(x), not std::exp(x).",
     ),
     (

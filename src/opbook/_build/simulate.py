@@ -72,6 +72,7 @@ def _flags(project: Project, toolchain: Toolchain, is_watched: bool) -> list[str
         *(flag for flag in flags if not flag.startswith(("-fsanitize", "-flto", "-O", "-g"))),
         *plain,
         *("-gdwarf-4", "-g1", "-U_FORTIFY_SOURCE", "-fno-builtin-memcpy", "-fno-builtin-memset"),
+        "-fno-sanitize=all",  # CXX may name one too.
         "-fsanitize=thread,bounds,integer-divide-by-zero" if toolchain.is_gcc else "-fsanitize=thread,array-bounds,integer-divide-by-zero",
         *("-DOPBOOK_SIMULATOR=1", "-DOPBOOK_DETAIL_DEVICE_ONLY"),
     ]

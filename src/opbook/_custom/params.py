@@ -23,8 +23,11 @@ class Field:
 
     __module__ = "opbook"
 
+    #: What the op's docstring says of it.
     description: str = ""
+    #: The least that it may be.
     lower: float | None = None
+    #: The most that it may be.
     upper: float | None = None
 
 

@@ -214,7 +214,7 @@ class Program:
         if any(list(slots) != [spec] for slots, spec in views):
             return None
         specs = {name: Entry(node).spec for name, node in graph.variables.items()}
-        places = {
+        places: dict[str, list[Any]] = {
             "variables": [
                 (slot, *specs[n], aux if n in aux else args, n) for n, slot in self._variables
             ],
