@@ -59,15 +59,20 @@ def wheel(session: nox.Session, sanitize: str = "", with_chapters: bool = False)
         ROOT / ".nox" / "_wheel" / f"{python}{sanitize and '-'}{sanitize}" / digest_of(WHEEL_INPUTS)
     )
     chapters = folder / digest_of(["cookbook"])
-    if not list(folder.glob("*.whl")) or (with_chapters and not chapters.exists()):
+    is_new = not (folder / "unpacked").exists()
+    if is_new or (with_chapters and not chapters.exists()):
         session.log("Compiling opbook's runtime. This takes a few minutes, once.")
-        shutil.rmtree(folder.parent, ignore_errors=True)
+        if is_new:
+            shutil.rmtree(folder.parent, ignore_errors=True)
         settings = ["-Ccmake.define.OPBOOK_WERROR=ON"] if os.environ.get("CI") == "true" else []
         if sanitize:
             flags = " ".join([f"-fsanitize={sanitize}", *SANITIZER_FLAGS, "-O1"])
             settings = [f"-Ccmake.define.CMAKE_CXX_FLAGS={flags}", "-Ccmake.build-type=None"]
         session.run("pip", "wheel", "--no-deps", "-w", folder, *settings, ".", silent=True)
         chapters.touch()
+    if is_new:
+        shutil.unpack_archive(next(folder.glob("*.whl")), folder / "partial", "zip")
+        (folder / "partial").rename(folder / "unpacked")
     return next(folder.glob("*.whl"))
 
 
@@ -77,10 +82,15 @@ def install(session: nox.Session, *groups: str, sanitize: str = "") -> None:
         groups = tuple(group for group in groups if group != "nvcc")
     built = wheel(session, sanitize)
     marker = Path(session.virtualenv.location) / "installed-wheel"
+    pointer = next(marker.parent.glob("lib/python3.*/site-packages")) / "shared_opbook.pth"
+    pointer.unlink(missing_ok=True)  # pip must see only its own copy.
     if marker.exists() and marker.read_text() != str(built):
         session.run("pip", "uninstall", "--yes", "opbook", silent=True)
     session.install(f"{built}[plot]", *nox.project.dependency_groups(PROJECT, *groups))
     marker.write_text(str(built))
+    # The build cache goes by where opbook's headers are. With one copy, the tasks share builds.
+    shared = str(built.with_name("unpacked"))
+    pointer.write_text(f"import sys; sys.path.insert(0, {shared!a})\n")
 
 
 def real_mxnet(session: nox.Session, group: str) -> str:

@@ -85,6 +85,10 @@ def follow_readme(environment, project):
     return [environment.run(command, cwd=project) for command in commands.splitlines()][-1]
 
 
+def thorough(value):
+    return pytest.param(value, marks=pytest.mark.thorough)
+
+
 def install_and_test(environment, project):
     assert re.search(r"\d+ passed", follow_readme(environment, project))
     tests = environment.run("python -m pytest --collect-only -q", cwd=project)
@@ -92,13 +96,16 @@ def install_and_test(environment, project):
     shutil.rmtree(project)
 
 
-def test_opbook_new_gives_projects_that_install_and_pass_their_tests(tmp_path):
+# The tests below take the first two chapters.
+@pytest.mark.parametrize(
+    "chapter", [*map(thorough, CHAPTERS[2:-1]), CHAPTERS[-1]], ids=lambda path: path.name
+)
+def test_opbook_new_gives_a_project_that_installs_and_passes_its_tests(tmp_path, chapter):
     environment = Environment(tmp_path)
+    environment.variables["OPBOOK_NVCC"] = "none"
     environment.run(["python", "-m", "pip", "install", from_wheel(tmp_path)])
-    for chapter in CHAPTERS[2:]:  # The tests below take the first two.
-        name = f"my_ops{chapter.name[:2]}"
-        environment.run(["opbook", "new", name, "--from", chapter.name])
-        install_and_test(environment, tmp_path / name)
+    environment.run(["opbook", "new", "my_ops", "--from", chapter.name])
+    install_and_test(environment, tmp_path / "my_ops")
 
 
 def test_ship_a_wheel_and_load_two_projects_from_one_chapter(tmp_path):
@@ -131,7 +138,7 @@ def test_ship_a_wheel_and_load_two_projects_from_one_chapter(tmp_path):
     assert environment.run(["python", "-I", "-c", code]) == "[1. 1.]\n[10. 10.]\n"
 
 
-@pytest.mark.parametrize("route", [from_wheel, from_sdist, from_git])
+@pytest.mark.parametrize("route", [from_wheel, from_sdist, thorough(from_git)])
 def test_a_copied_chapter_builds_installs_and_passes_its_tests(tmp_path, route):
     environment = Environment(tmp_path)
     # To save minutes, these two routes compile opbook without optimising, and have no nvcc.
