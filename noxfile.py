@@ -142,7 +142,8 @@ def sanitizers(session: nox.Session, sanitize: str) -> None:
         "LD_PRELOAD": ":".join(preloaded),
         # Neither Python nor an op library frees all at exit.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
-        "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0",
+        "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0:"
+        f"suppressions='{ROOT / 'tests' / 'tsan_suppressions.txt'}'",
         "OPENBLAS_NUM_THREADS": "1",  # TSan cannot see how NumPy's own threads wait.
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }

@@ -55,6 +55,7 @@ def test_the_pool_honours_omp_num_threads(arrays, setting, expected):
     assert run_python(code, OMP_NUM_THREADS=setting) == str(expected)
 
 
+@pytest.mark.unsanitized("TSan starts a thread of its own")
 def test_all_libraries_share_one_pool(arrays, chapter):
     code = f"""
         import os
