@@ -9,15 +9,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from common import CHAPTERS, ROOT
 from timing import Comparison, compare
 
 import opbook
 
-ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "docs" / "gallery"))
 
 FAULTS = {
@@ -134,7 +133,7 @@ def _time_check(op: opbook.Op, **call: Any) -> Callable[[], float]:
 
 
 def run() -> Iterator[Comparison]:
-    chapter = ROOT / "cookbook" / "03_aux_states"
+    chapter = CHAPTERS[3]
     op = opbook.build(chapter).batch_norm
     call = runpy.run_path(str(chapter / "examples.py"))["EXAMPLES"]["batch_norm"][-1]
     rng = np.random.default_rng(0)

@@ -1,20 +1,18 @@
 """How long the simulator takes. These are times on the CPU, and say nothing of a GPU."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
+from common import CHAPTERS
 from scipy.special import softmax
 from timing import Comparison, compare, timer
 
 import opbook
 from opbook import sim
 
-CHAPTER = Path(__file__).parent.parent / "cookbook" / "04_gpu"
-
 
 def run() -> Iterator[Comparison]:
-    op = opbook.build(CHAPTER).softmax
+    op = opbook.build(CHAPTERS[4]).softmax
     x = np.random.default_rng(0).normal(size=(64, 1024)).astype(np.float32)
     peer = timer("softmax(x, -1)", softmax=softmax, x=x)
     for rung in (2, 4):

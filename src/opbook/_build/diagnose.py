@@ -109,6 +109,6 @@ def explain(done: subprocess.CompletedProcess[str], doing: str) -> str:
     lead = [cause if len(cause) < 1000 else _cut(cause), *map(_cut, _quoted(place) if place else [])]
     lead += [hint for pattern, hint in _HINTS if re.search(pattern, " ".join(lead))][:1]
     kept = [_cut(line) for line in _without_noise(lines)][:_MAX_LINES]
-    if left_out := len(output.splitlines()) - len(kept):
-        kept += [f"({left_out} more lines are left out. The command below shows them all.)"] * (left_out > 0)
+    if (left_out := len(output.splitlines()) - len(kept)) > 0:
+        kept.append(f"({left_out} more lines are left out. The command below shows them all.)")
     return "\n".join([*lead, "", f"While {doing}:", *kept, "", "The command was:", shlex.join(done.args)])

@@ -93,8 +93,7 @@ def forward(
     # On small arrays each call of a helper is felt, so the usual case makes none.
     in_data, aux = parsed.split(inputs) if parsed.aux else (inputs, [])
     names: list[str] = []
-    for output in outputs:
-        i = len(names)
+    for i, output in enumerate(outputs):
         names.append(REQ_NAMES[req[i]])
         if type(output) is tuple:
             problem = f"{parsed.op}: the size of out_data[{i}] depends on the data; use self.assign"
