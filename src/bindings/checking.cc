@@ -13,13 +13,26 @@ namespace {
 
 int fault_file = -1;
 
-// Writes the address, and 1 for a write, 0 for a read or -1 if unknown. The handler is then gone,
-// so the access is tried again and ends the process in the usual way.
-void OnFault(int signal, siginfo_t* info, [[maybe_unused]] void* context) {
-  int64_t record[] = {static_cast<int64_t>(reinterpret_cast<uintptr_t>(info->si_addr)), -1};
+// Returns 1 if the access was a write, 0 for a read, or -1 if that is unknown.
+int WasWrite([[maybe_unused]] const siginfo_t& info, [[maybe_unused]] void* context) {
 #if defined(__linux__) && defined(__x86_64__)
-  record[1] = (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0;
+  return (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0;
+#elif defined(__linux__) && defined(__aarch64__)
+  const auto* at = reinterpret_cast<uint32_t*>(static_cast<ucontext_t*>(context)->uc_mcontext.pc);
+  if (at == info.si_addr || (*at & 0x0A000000) != 0x08000000) return -1;  // No load or store.
+  // Bit 22 marks a load. For one integer register, so does bit 23: a load that extends the sign.
+  const bool is_one_integer = (*at & 0x3C000000) == 0x38000000;
+  return (*at >> 22 & (is_one_integer ? 3 : 1)) == 0;
+#else
+  return -1;
 #endif
+}
+
+// Writes the address, and the kind of access. The handler is then gone, so the access is tried
+// again and ends the process in the usual way.
+void OnFault(int signal, siginfo_t* info, void* context) {
+  const int64_t record[] = {static_cast<int64_t>(reinterpret_cast<uintptr_t>(info->si_addr)),
+                            WasWrite(*info, context)};
   [[maybe_unused]] const ssize_t written = write(fault_file, record, sizeof record);
   raise(signal);
 }

@@ -11,7 +11,7 @@ from opbook._custom.protocol import CustomOp, CustomOpProp
 from opbook._custom.register import register
 from opbook._executor.executor import Executor
 from opbook._executor.memory_report import MemoryPlan
-from opbook._hosts.api import to_jax, to_torch, to_tvm, torch_module
+from opbook._hosts.api import to_jax, to_tensorflow, to_torch, to_tvm, torch_module
 from opbook._library.build import build
 from opbook._library.library import Library, get_op, load
 from opbook._op.attrs import NodeAttrs
@@ -28,7 +28,7 @@ from opbook._symbolic import dispatch as _dispatch  # noqa: F401  (it hooks itse
 from opbook._symbolic.symbol import Symbol, Variable, group
 from opbook._symbolic.vjp import grad, jvp, vjp
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BuildError",
@@ -76,6 +76,7 @@ __all__ = [
     "seed",
     "sim",
     "to_jax",
+    "to_tensorflow",
     "to_torch",
     "to_tvm",
     "torch_module",

@@ -132,6 +132,13 @@ WRONG = {
     "warp_scan": ("if (lane >= reach)", "if (lane > reach)", "h["),
     "pack_int4": ("levels[::2] & 15 |", "levels[::2] |", "packed["),
     "scales_backward": (".sum(axis=-1)", ".mean(axis=-1)", "d_scales["),
+    "csr_from_coo": (", minlength=count", "", "indptr must be"),
+    "neighbor_mean_backward": (
+        "np.add.at(dx, indices, values[:, None] * incoming)",
+        "dx[indices] += values[:, None] * incoming",
+        "d_x[",
+    ),
+    "spmv": ("entry < end;", "entry < min(end, indptr[row] + 32);", "y[2]"),
     "int4_dot": ("int(word << (28 - 4 * i))", "(word << (28 - 4 * i))", "y["),
 }
 
@@ -262,7 +269,7 @@ def test_the_commands(tmp_path):
     assert states()[0] == "edited"
     status, text = learn(folder, "check")
     assert status == 1 and "first_formula: passed" in text and "leaky_relu: not yet" in text
-    assert "left 65 as they were" in learn(folder, "start", ".")[1] and states()[0] == "passed"
+    assert "left 68 as they were" in learn(folder, "start", ".")[1] and states()[0] == "passed"
 
     (folder / "cuda" / "transpose.cu").write_text(
         EXERCISES["transpose"].text(True).replace("33", "32")

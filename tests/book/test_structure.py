@@ -22,6 +22,7 @@ def test_the_constants_are_those_of_abi_h():
     assert [in_header(name.upper()) for name in abi.DTYPES] == list(range(len(abi.DTYPES)))
     assert f"(OPBOOK_{abi.DTYPES[-1].upper()} + 1)" in HEADER
     assert [in_header(f"REQ_{name.upper()}") for name in abi.REQ_NAMES] == [0, 1, 2, 3]
+    assert f"OPBOOK_MAX_NDIM {abi.MAX_NDIM}\n" in HEADER
     assert [abi.NULL, abi.WRITE, abi.INPLACE, abi.ADD] == [0, 1, 2, 3]
     assert [in_header(f"RESOURCE_{name.upper()}") for name in abi.RESOURCES] == [0, 1]
     names = "ANY BOOL INT32 INT64 FLOAT32 FLOAT64 STRING ENUM SHAPE OPTIONAL HAS_DEFAULT TUPLE"

@@ -11,10 +11,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx_helpers
 import torch
 import tvm
-from cookbook_cases import cosines
-from helpers import NATIVE, finite_differences
+from cookbook_cases import cosines, second_by_differences
+from helpers import NATIVE
 from torch.utils.checkpoint import checkpoint
 from tvm import relax
 
@@ -94,13 +95,6 @@ def torch_func(case):
 
     axes = (0, *[None] * (len(case.inputs) - 1))
     return torch.vmap(one, axes)(*map(torch.tensor, [batch, *case.inputs[1:]])), expected
-
-
-def second_by_differences(case):
-    def first(x):
-        return case.on_numpy([x, *case.inputs[1:]])[1] ** 2
-
-    return [finite_differences(first, case.inputs[0])]
 
 
 def torch_twice(case):
@@ -306,6 +300,13 @@ def in_c(case):
     ], expected
 
 
+def in_onnxruntime(case):
+    arrays, keywords = case.inputs + case.rest, case.keywords | {"train": False}
+    model = onnx_helpers.export(lambda *xs: case.op(*xs, **keywords), *arrays)
+    (got,) = onnx_helpers.run(model, [onnx_helpers.library_for(case.chapter)], arrays)
+    return got, case.on_numpy(train=False)[:1]
+
+
 ROUTES = {
     "PyTorch": eager,
     "compile": compiled,
@@ -323,4 +324,5 @@ ROUTES = {
     "TVM": in_tvm,
     "MXNet": in_mxnet,
     "C": in_c,
+    "ONNX Runtime": in_onnxruntime,
 }

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import odd_ops
 import pytest
-from helpers import NATIVE, assert_close, normal, python_op, raises, run_python, simple_op
+from helpers import NATIVE, assert_close, howto, normal, python_op, raises, run_python, simple_op
 
 import opbook
 from opbook import to_jax
@@ -70,10 +70,10 @@ def test_scan_lists_optional_inputs_several_outputs_and_old_mxnet_ops(ops, array
     )
     assert_close(total, summed(lambda x: jax.nn.softmax(x)[:, 0])(X).sum(0), 1e-6)
     assert_close(
-        jax.jit(summed(lambda x: odd_ops.howto("concat_rows")(x, x[:1], x)))(X),
+        jax.jit(summed(lambda x: howto("concat_rows")(x, x[:1], x)))(X),
         np.array([[3], [2], [2], [2]]) + 0 * X,
     )
-    norm = odd_ops.howto("rms_norm")
+    norm = howto("rms_norm")
     assert_close(
         jax.jit(summed(lambda x: norm(x, X[0])))(X),
         opbook.grad(norm)(np.asarray(X), np.asarray(X[0])),
@@ -99,7 +99,7 @@ def test_what_cannot_be_right_is_refused(ops, stateful):
     with raises(NotImplementedError, "counter: an instance with state"):
         stateful.counter.instance()(X)
     with raises(NotImplementedError, "nms: the size of kept depends on the data"):
-        jax.jit(odd_ops.howto("nms"))(X.T, X[0])
+        jax.jit(howto("nms"))(X.T, X[0])
     with raises(TypeError, "quadratic: out and req cannot be given in JAX"):
         ops.quadratic(X, out=X)
     with raises(ValueError, "swiglu: up must have shape (4, 3)"):
@@ -114,9 +114,7 @@ def test_what_cannot_be_right_is_refused(ops, stateful):
     ]:
         with raises(jax.errors.JaxRuntimeError, words):
             jax.jit(summed(op))(X).block_until_ready()
-    assert odd_ops.howto("nms")(jnp.array([[0.0, 0, 1, 1]] * 2), jnp.array([1.0, 2])).tolist() == [
-        1
-    ]
+    assert howto("nms")(jnp.array([[0.0, 0, 1, 1]] * 2), jnp.array([1.0, 2])).tolist() == [1]
 
 
 def test_a_python_op_may_keep_its_arrays_and_a_kernel_may_call_python(x64):

@@ -5,11 +5,10 @@ import ctypes
 import jax
 import jax.numpy as jnp
 import numpy as np
-import odd_ops
 import pytest
 import stand_in_gpu
 from cookbook_cases import cases, cosines
-from helpers import CHAPTER_01, assert_close, normal, require_gpu, run_python
+from helpers import CHAPTER_01, assert_close, howto, normal, require_gpu, run_python
 
 import opbook
 from opbook import to_jax
@@ -66,10 +65,8 @@ def test_hidden_outputs_of_64_bits_and_vmap(on, ops):
 @pytest.mark.filterwarnings("ignore:.*runs on the CPU, with copies")
 def test_an_op_with_no_cuda_kernel_still_runs(on):
     x = jnp.asarray(normal((2, 3), np.float32))
-    assert_close(jax.jit(odd_ops.howto("concat_rows"))(x, x), np.r_[x, x])
-    assert odd_ops.howto("nms")(jnp.array([[0.0, 0, 1, 1]] * 2), jnp.array([1.0, 2])).tolist() == [
-        1
-    ]
+    assert_close(jax.jit(howto("concat_rows"))(x, x), np.r_[x, x])
+    assert howto("nms")(jnp.array([[0.0, 0, 1, 1]] * 2), jnp.array([1.0, 2])).tolist() == [1]
 
 
 def test_a_function_lowered_for_cuda_has_no_callback(ops):

@@ -1,31 +1,36 @@
 """Every op of the cookbook through every host. Each cell of the docs' table is one test."""
 
-import csv
-
 import pytest
-from cookbook_cases import PART_TWO, cases, thorough_if
+from cookbook_cases import PART_TWO, TABLE, TENSORFLOW_COLUMNS, cases, thorough_if
 from helpers import ROOT, assert_close, run_python
 from routes import ROUTES
 
-TABLE = list(csv.DictReader((ROOT / "docs" / "concepts" / "hosts.csv").read_text().splitlines()))
-SAMPLE = ("rms_norm", "rope", "attention", "cross_entropy")  # Of Part II, for .ci/run.
+SAMPLE = (
+    "rms_norm",
+    "rope",
+    "attention",
+    "cross_entropy",
+)  # For .ci/run: of Part II, and of ONNX's cells.
 CELLS = [(row["op"], route, row[route]) for row in TABLE for route in ROUTES]
 
 
 def test_the_table_is_whole():
-    assert [row["op"] for row in TABLE] == list(cases()) and list(TABLE[0]) == ["op", *ROUTES]
+    assert [row["op"] for row in TABLE] == list(cases())
+    assert list(TABLE[0]) == ["op", *ROUTES, *TENSORFLOW_COLUMNS]
 
 
 def test_only_what_needs_python_is_left_out():
-    """A dash is no test: such an op has no library to give to MXNet or to C."""
+    """A dash is no test: such an op has no library to give to MXNet, C or ONNX Runtime."""
     for name, route, told in CELLS:
-        assert (told == "-") == (cases()[name].is_python and route in ("MXNet", "C"))
+        assert (told == "-") == (
+            cases()[name].is_python and route in ("MXNet", "C", "ONNX Runtime")
+        )
 
 
 @pytest.mark.parametrize(
     ("name", "route", "told"),
     [
-        thorough_if(name in PART_TWO and name not in SAMPLE, name, *rest)
+        thorough_if(name not in SAMPLE and (name in PART_TWO or "ONNX" in rest[0]), name, *rest)
         for name, *rest in CELLS
         if rest[1] != "-"
     ],

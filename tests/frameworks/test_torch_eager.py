@@ -12,7 +12,7 @@ import odd_ops
 import pytest
 import torch
 from cookbook_cases import OPS, cases
-from helpers import NATIVE, assert_close, normal, raises, simple_op
+from helpers import NATIVE, assert_close, howto, normal, raises, simple_op
 from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -61,14 +61,10 @@ def test_dtypes_layouts_and_lazy_tensors(ops, dtype):
 def test_numbers_optional_inputs_lists_and_outputs_that_the_data_sizes(ops, arrays):
     x = tensor(2, 3)
     assert_close(ops.swiglu(x[0, 0], 2).detach(), 2 * functional.silu(x[0, 0]).item())
-    assert torch.autograd.gradcheck(odd_ops.howto("rms_norm"), [x, tensor(3)])
-    assert torch.autograd.gradcheck(
-        lambda a, b: odd_ops.howto("concat_rows")([a, b, a]), [x, tensor(1, 3)]
-    )
+    assert torch.autograd.gradcheck(howto("rms_norm"), [x, tensor(3)])
+    assert torch.autograd.gradcheck(lambda a, b: howto("concat_rows")([a, b, a]), [x, tensor(1, 3)])
     assert torch.autograd.gradcheck(lambda x: arrays.three(x)[:2], [x])
-    assert odd_ops.howto("nms")(
-        torch.tensor([[0.0, 0, 1, 1]] * 2), torch.tensor([1.0, 2])
-    ).tolist() == [1]
+    assert howto("nms")(torch.tensor([[0.0, 0, 1, 1]] * 2), torch.tensor([1.0, 2])).tolist() == [1]
     assert odd_ops.from_mxnet()(data=x, by=3).equal(3 * x)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import odd_ops
 import pytest
 import torch
-from helpers import CHAPTER_01, assert_close, formula_source, raises, run_python, simple_op
+from helpers import CHAPTER_01, assert_close, formula_source, howto, raises, run_python, simple_op
 from test_torch_eager import tensor
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
@@ -56,7 +56,7 @@ def test_a_model_through_inductor(ops):
     ["swiglu", "softmax_py", "nearest_distance_py", "batch_norm", "roi_align", "concat_rows"],
 )
 def test_twenty_lengths_compile_once(ops, name):
-    op = odd_ops.howto(name) if name == "concat_rows" else getattr(ops, name)
+    op = howto(name) if name == "concat_rows" else getattr(ops, name)
     arguments = {
         "swiglu": lambda x: (x, x.sin()),
         "softmax_py": lambda x: (x.T,),
@@ -88,9 +88,7 @@ def test_a_size_that_is_no_straight_line_is_still_right(size):
 
 
 def test_optional_inputs_data_sizes_no_inputs_and_old_mxnet_ops():
-    nms, norm, old = map(
-        to_torch, (odd_ops.howto("nms"), odd_ops.howto("rms_norm"), odd_ops.from_mxnet())
-    )
+    nms, norm, old = map(to_torch, (howto("nms"), howto("rms_norm"), odd_ops.from_mxnet()))
     seven = (
         opbook.register_op("seven_again")
         .set_num_inputs(0)

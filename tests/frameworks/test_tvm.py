@@ -2,7 +2,7 @@ import numpy as np
 import odd_ops
 import pytest
 import tvm
-from helpers import assert_close, normal, raises
+from helpers import assert_close, howto, normal, raises
 from routes import relax_module, run_relax
 from tvm import relax
 
@@ -34,7 +34,7 @@ def test_it_is_a_relax_op_whose_type_is_inferred_with_symbolic_sizes(ops):
 
 
 def test_gradients_with_symbolic_sizes(ops):
-    concat, x = to_tvm(odd_ops.howto("concat_rows")), normal((3, 2))
+    concat, x = to_tvm(howto("concat_rows")), normal((3, 2))
     module = gradient_of(lambda x: to_tvm(ops.quadratic_py)(concat(x, x), a=1), (N, 2))
     assert_close(run_relax(module, "main_adjoint", x)[1], 4 * x)
 
@@ -106,7 +106,7 @@ def test_a_second_gradient_is_right_or_refused(ops):
             "data must be a Relax expression",
         ),
         (
-            lambda ops, x: to_tvm(odd_ops.howto("nms"))(x, relax.op.sum(x, 1)),
+            lambda ops, x: to_tvm(howto("nms"))(x, relax.op.sum(x, 1)),
             (2, 4),
             RuntimeError,
             "depends on the data",

@@ -1,5 +1,6 @@
 """Every op of the cookbook that has a gradient, with one example call."""
 
+import csv
 import functools
 import importlib
 import runpy
@@ -8,14 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, finite_differences
 
 import opbook
 
 CHAPTERS = sorted(page.parent for page in (ROOT / "cookbook").glob("*/notebook.md"))
 
 # The rows of the hosts' table, which are read without building anything.
-OPS = [row.split(",")[0] for row in (ROOT / "docs/concepts/hosts.csv").read_text().splitlines()[1:]]
+TABLE = list(csv.DictReader((ROOT / "docs" / "concepts" / "hosts.csv").read_text().splitlines()))
+TENSORFLOW_COLUMNS = ["TensorFlow", "tf.function", "SavedModel", "tape of tape"]
+OPS = [row["op"] for row in TABLE]
 PART_TWO = OPS[OPS.index("rms_norm") :]
 
 
@@ -59,6 +62,13 @@ class Case:
             *(inputs or self.inputs),
         )
         return [y, *pullback(cosines(y)), *aux]
+
+
+def second_by_differences(case):
+    def first(x):
+        return case.on_numpy([x, *case.inputs[1:]])[1] ** 2
+
+    return [finite_differences(first, case.inputs[0])]
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """These are the constants of include/opbook/abi.h. A test holds each to that header."""
 
+MAX_NDIM = 32
+
 # What a kernel is to do with an output.
 NULL, WRITE, INPLACE, ADD = range(4)
 REQ_NAMES = ("null", "write", "inplace", "add")

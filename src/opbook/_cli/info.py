@@ -57,6 +57,7 @@ def info() -> str:
         ("PyTorch", _version("torch")),
         ("JAX", _version("jax")),
         ("TVM", _version("apache-tvm", "tvm")),
+        ("TensorFlow", _version("tensorflow", "tensorflow-cpu")),
         ("MXNet", _version("mxnet")),
         ("cache", str(cache.root().parent)),
     ]

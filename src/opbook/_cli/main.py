@@ -2,7 +2,6 @@
 
 import argparse
 import shlex
-import shutil
 import sys
 import traceback
 from collections.abc import Sequence
@@ -11,11 +10,11 @@ from pathlib import Path
 
 import opbook
 from opbook._cli import learn, sim
+from opbook._cli.build import build_library
 from opbook._cli.check_folder import CANNOT_RUN, check_folder
 from opbook._cli.info import info
 from opbook._cli.new import chapter_names, new_project
 from opbook._devices.find import device_named
-from opbook._hosts.mxnet import build_for_mxnet
 
 
 def _new(arguments: argparse.Namespace) -> int:
@@ -28,30 +27,6 @@ def _new(arguments: argparse.Namespace) -> int:
         f'  python -m pip install ".[{extras}]"  # then: import {package}\n'
         f"  python -m pytest\n  {last}"
     )
-    return 0
-
-
-def _build(arguments: argparse.Namespace) -> int:
-    first = arguments.sources[0].resolve()
-    name = first.name if first.is_dir() else first.stem
-    if arguments.host == "mxnet":
-        built = build_for_mxnet(arguments.sources, name, arguments.prefix, arguments.verbose)
-    elif arguments.prefix:
-        raise ValueError("--prefix needs --for mxnet")
-    else:
-        device = "cuda" if arguments.host == "cuda" else "cpu"
-        built = opbook.build(
-            arguments.sources, name=name, device=device, verbose=arguments.verbose
-        ).path
-    output = (arguments.output or Path()).absolute()
-    if output.is_dir():
-        output /= f"lib{name}{'_mxnet' * (arguments.host == 'mxnet')}.so"
-    elif output.suffix not in (".so", ".dylib"):
-        raise ValueError(f"--output must be a folder, or end in .so; got {arguments.output}")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    # Writing over a library would crash a process that has it loaded.
-    output.unlink(missing_ok=True)
-    print(shutil.copy(built, output))
     return 0
 
 
@@ -93,7 +68,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     build = commands.add_parser("build", help="compile an op library, and print its path")
-    build.set_defaults(run=_build)
+    build.set_defaults(run=build_library)
     build.add_argument(
         "sources",
         type=Path,
@@ -105,9 +80,10 @@ def make_parser() -> argparse.ArgumentParser:
     build.add_argument(
         "--for",
         dest="host",
-        choices=["cpu", "cuda", "mxnet"],
+        choices=["cpu", "cuda", "mxnet", "onnxruntime"],
         default="cpu",
-        help="cuda adds the kernels for a GPU; mxnet makes a library for mx.library.load",
+        help="cuda adds the kernels for a GPU; mxnet makes a library for mx.library.load, and "
+        "onnxruntime one for register_custom_ops_library",
     )
     build.add_argument("--prefix", default="", help="for MXNet: what to put before each op's name")
     build.add_argument("-v", "--verbose", action="store_true", help="print each command")

@@ -17,7 +17,8 @@ _SHARED = ("bindings.cc", "find_opbook.cmake")
 _LONGEST_NAME = 64
 # The chapters import these, so a package of the same name would take their place.
 _NEEDED = """cloudpickle cupy filelock hypothesis jax jupyterlab jupytext matplotlib ml_dtypes numpy
-opbook pip platformdirs pybind11 pygraphviz pytest safetensors scipy sklearn torch tvm"""
+keras onnxruntime opbook pip platformdirs pybind11 pygraphviz pytest safetensors scipy sklearn
+tensorflow torch tvm"""
 _IGNORED = "__pycache__/\n.hypothesis/\n.ipynb_checkpoints/\n.pytest_cache/\n/build/\n/dist/\n"
 
 

@@ -64,3 +64,14 @@ def to_tvm(op: Op | Instance) -> Callable[..., Any]:
     """
     function: Callable[..., Any] = _host("to_tvm", op, "tvm").as_function(op)
     return function
+
+
+def to_tensorflow(op: Op | Instance) -> Callable[..., Any]:
+    """Return the op as a TensorFlow op on the CPU, for ``tf.function``, ``GradientTape`` and Keras.
+
+    It takes what the op takes, gives what :func:`to_jax` does, and trains only with ``train=True``.
+    A random op's ``key=`` is an integer or an int64 scalar tensor, and by default follows
+    ``tf.random.set_seed``. Call this before you load a SavedModel that uses the op.
+    """
+    function: Callable[..., Any] = _host("to_tensorflow", op, "tensorflow").as_function(op)
+    return function

@@ -102,6 +102,22 @@ class HostCall:
         """Say, for each output and new aux array, whether the call gives it."""
         return [*self.gives, *(self.present[i] for i in self.new_aux)]
 
+    def spread(self, given: Iterable[Any]) -> list[Any]:
+        """Return a host's results, with None in the place of each that the call does not give."""
+        remaining = iter(given)
+        return [next(remaining) if is_given else None for is_given in self.has_result]
+
+    def shown(self, results: Sequence[Any]) -> list[Any]:
+        """Return those results that the caller of a pure function gets."""
+        return [*results[: self.signature.num_visible], *results[len(self.gives) :]]
+
+    def outputs_if_backward(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """For a backward kernel, return the operands that its outputs, the gradients, are like."""
+        if forward := self.parsed.core.forward():
+            start = forward.signature().num_visible
+            return list(inputs[start : start + len(self.gives)])
+        return None
+
     def abstracted(self, arrays: Sequence[Any], abstract_of: Callable[[Any], Any]) -> list[Any]:
         """Return the inputs, with an abstract array for each of which only the shape is used."""
         pairs = zip(arrays, self.is_abstract, strict=False)

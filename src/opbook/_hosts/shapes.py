@@ -196,10 +196,6 @@ def result_shapes(
     call: HostCall, operands: Sequence[AbstractArray | None], sizes: Sizes
 ) -> list[AbstractArray | None]:
     inputs = operands[: len(call.present)]
-    if forward := call.parsed.core.forward():  # Each gradient is like its input.
-        start = forward.signature().num_visible
-        outputs = list(inputs[start : start + len(call.gives)])
-    else:
-        outputs = _output_shapes(call.parsed, inputs, sizes)
+    outputs = call.outputs_if_backward(inputs) or _output_shapes(call.parsed, inputs, sizes)
     given = [output if gives else None for output, gives in zip(outputs, call.gives, strict=True)]
     return given + [inputs[i] for i in call.new_aux]

@@ -60,15 +60,10 @@ def _abstract_of(value: Any, what: str = "an array") -> AbstractArray:
     return AbstractArray(tuple(sizes), np.dtype(str(ty.dtype)))
 
 
-def _results(call: HostCall, items: Sequence[Any]) -> list[Any]:
-    remaining = iter(items)
-    return [next(remaining) if gives else None for gives in call.has_result]
-
-
 def _run(text: str, *tensors: Any) -> None:
     call, views = call_named(text), [_core.view(tensor) for tensor in tensors]
     operands = call.unpack(views, lambda view: AbstractArray(view.shape, view.dtype))
-    run_into(call, operands, _results(call, views[len(views) - sum(call.has_result) :]))
+    run_into(call, operands, call.spread(views[len(views) - sum(call.has_result) :]))
 
 
 def _host_call_of(expr: Any) -> HostCall:
@@ -129,9 +124,8 @@ class _GradientSteps:
 
     def apply(self, call: HostCall, operands: list[Any]) -> Sequence[Any]:
         call = call.whole
-        return _results(
-            call,
-            self.items(self._blocks.emit(_make_call(call, operands)), sum(call.has_result)),
+        return call.spread(
+            self.items(self._blocks.emit(_make_call(call, operands)), sum(call.has_result))
         )
 
     def detach(self, value: Any) -> Any:
@@ -156,7 +150,7 @@ def _gradient(result: Any, expr: Any, result_grad: Any, blocks: Any) -> list[Any
     call, builder = _host_call_of(expr), _GradientSteps(blocks)
     call.signature.refuse_recorded_writes("Keep it out of the function that is differentiated")
     operands, count = call.unpack(expr.args, _abstract_of), sum(call.has_result)
-    results, grads = (_results(call, builder.items(x, count)) for x in (result, result_grad))
+    results, grads = (call.spread(builder.items(x, count)) for x in (result, result_grad))
 
     def is_float(x: Any) -> bool:
         return is_concrete(x) and _abstract_of(x).dtype.kind not in "biu"
@@ -210,9 +204,8 @@ def _call(request: Request) -> Any:
     operands = call.abstracted(values, _abstract_of)
     expr = _make_call(call, operands + [_as_key(signature.name, key) for _ in range(call.has_key)])
     count = sum(call.has_result)
-    results = _results(call, _items(blocks.emit(expr) if blocks and count > 1 else expr, count))
-    shown = [*results[: signature.num_visible], *results[len(call.gives) :]]
-    return as_returned(shown)
+    results = call.spread(_items(blocks.emit(expr) if blocks and count > 1 else expr, count))
+    return as_returned(call.shown(results))
 
 
 def as_function(op: Op | Instance) -> Callable[..., Any]:

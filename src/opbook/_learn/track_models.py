@@ -1,5 +1,6 @@
 """This track has three exercises for each chapter on the operators of a language model."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,29 @@ def _int4_dot(rows: int, words: int) -> Launch:
     return Launch((rows,), (32,), [_bytes_of(levels).view("<i4"), scales, x, y, words])
 
 
+def _coordinates(count: int, entries: int) -> _Case:
+    values, (rows, columns) = normal(entries), _levels(2, entries) % (count - 1) // 2 * 2
+    groups = [np.flatnonzero(rows == row) for row in range(count)]
+    order, indptr = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
+    csr = {"values": values[order], "indices": columns[order], "indptr": indptr}
+    return [values, rows, columns, count], csr
+
+
+def _csr_product(values: Array, x: Array, indices: Array, indptr: Array) -> Any:
+    return np.array([values[i:j] @ x[indices[i:j]] for i, j in itertools.pairwise(indptr)])
+
+
+def _neighbor_mean(values: Array, x: Array, indices: Array, indptr: Array) -> Any:
+    return _csr_product(values, x, indices, indptr) / np.maximum(np.diff(indptr), 1)[:, None]
+
+
+def _spmv(*lengths: int) -> Launch:
+    indptr = np.cumsum([0, *lengths]).astype(np.int32)
+    values, x, indices = floats(indptr[-1]), floats(16), (_levels(indptr[-1]) + 8).astype(np.int32)
+    y = Output("y", _csr_product(values, x, indices, indptr))
+    return Launch((len(lengths),), (32,), [values, indices, indptr, x, y])
+
+
 _ROWS = [[3, 1], [5, 45], [8, 256]]
 
 EXERCISES = [
@@ -184,5 +208,20 @@ EXERCISES = [
         _int4_dot,
         [*_ROWS[:2], [2, 64]],
         Budget(passes=0, has_no_atomics=True, idle=0.5),
+    ),
+    by_values("models/csr_from_coo.py", _coordinates(4, 5), _coordinates(8, 60)),
+    by_differences(
+        "models/neighbor_mean_backward.py",
+        _neighbor_mean,
+        values=normal(5),
+        x=normal(4, 3),
+        indices=np.array([3, 0, 1, 3, 1]),
+        indptr=np.array([0, 2, 2, 5]),
+    ),
+    kernel_exercise(
+        "models/spmv.cu",
+        _spmv,
+        [[2, 0, 45, 0], [256, 100, 300]],
+        Budget(2, has_no_atomics=True, idle=0.5),
     ),
 ]

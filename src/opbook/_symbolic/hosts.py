@@ -38,14 +38,15 @@ class Host(NamedTuple):
     """A host is a framework that runs ops. Its adapter has ``as_function``, and maybe ``entry``."""
 
     adapter: str
-    array_type: str | None  # If the package has this class, a call on one goes to ``entry``.
+    array_types: tuple[str, ...]  # A call on one of these classes of the package goes to ``entry``.
 
 
 #: Each host, by the name of its package.
 HOSTS = {
-    "torch": Host("opbook._hosts.torch", "Tensor"),
-    "jax": Host("opbook._hosts.jax", "Array"),
-    "tvm": Host("opbook._hosts.tvm", None),
+    "torch": Host("opbook._hosts.torch", ("Tensor",)),
+    "jax": Host("opbook._hosts.jax", ("Array",)),
+    "tvm": Host("opbook._hosts.tvm", ()),
+    "tensorflow": Host("opbook._hosts.tensorflow", ("Tensor", "Variable")),
 }
 
 _entries: dict[type, Entry | None] = {}
@@ -61,7 +62,7 @@ def entry_for(value: object) -> Entry | None:
         entry = None
         for package, host in HOSTS.items():
             module = sys.modules.get(package)
-            if module and host.array_type and isinstance(value, getattr(module, host.array_type)):
+            if module and any(isinstance(value, getattr(module, x)) for x in host.array_types):
                 entry = adapter(package).entry
         _entries[type(value)] = entry
     return _entries[type(value)]

@@ -43,14 +43,35 @@ void Fiber::Switch(Fiber& from, Fiber& to) { swapcontext(&from.context_, &to.con
 #else
 
 // swapcontext also swaps the signal mask, with a system call that makes a launch 40 times slower.
-// This keeps just the six registers that a function must preserve.
+// This keeps just the registers that a function must preserve.
 extern "C" void opbook_sim_switch(void** save, void* restore);
-asm(R"(
-  .pushsection .text
-  .globl opbook_sim_switch
-  .hidden opbook_sim_switch
-  .type opbook_sim_switch, @function
-opbook_sim_switch:
+#define OPBOOK_SIM_SWITCH(body)                                         \
+  asm(".pushsection .text\n.balign 16\n.globl opbook_sim_switch\n"      \
+      ".hidden opbook_sim_switch\n.type opbook_sim_switch, %function\n" \
+      "opbook_sim_switch:" body ".popsection")
+
+#if defined(__aarch64__)
+// From the top of a stack: x30, where to go on; x29 down to x19; d15 down to d8. x30 is cleared, so
+// that a backtrace ends at a fiber's entry.
+constexpr int kEntryAt = 1, kSavedWords = 20;
+OPBOOK_SIM_SWITCH(R"(
+  .irp pair, "x29, x30", "x27, x28", "x25, x26", "x23, x24", "x21, x22", "x19, x20", "d14, d15", "d12, d13", "d10, d11", "d8, d9"
+  stp \pair, [sp, -16]!
+  .endr
+  mov x16, sp
+  str x16, [x0]
+  mov sp, x1
+  .irp pair, "d8, d9", "d10, d11", "d12, d13", "d14, d15", "x19, x20", "x21, x22", "x23, x24", "x25, x26", "x27, x28", "x29, x16"
+  ldp \pair, [sp], 16
+  .endr
+  mov x30, xzr
+  ret x16
+)");
+#else
+// From the top of a stack: a null return address, at which a backtrace ends; where to go on; the
+// six registers.
+constexpr int kEntryAt = 2, kSavedWords = 8;
+OPBOOK_SIM_SWITCH(R"(
   .irp name, r15, r14, r13, r12, rbp, rbx
   pushq %\name
   .endr
@@ -61,19 +82,18 @@ opbook_sim_switch:
   .endr
   popq %rcx
   jmpq *%rcx
-  .popsection
 )");
+#endif
 
 void Fiber::Start(uintptr_t stack, void (*entry)()) {
 #if defined(__SANITIZE_ADDRESS__)
   // The last fiber here never returned, so its frames are still marked.
   __asan_unpoison_memory_region(reinterpret_cast<void*>(stack), kStackBytes);
 #endif
-  // From the top: a null return address, at which a backtrace ends; `entry`; the six registers.
   auto* top = reinterpret_cast<uintptr_t*>(stack + kStackBytes);
   top[-1] = 0;
-  top[-2] = reinterpret_cast<uintptr_t>(entry);
-  stack_pointer_ = top - 8;
+  top[-kEntryAt] = reinterpret_cast<uintptr_t>(entry);
+  stack_pointer_ = top - kSavedWords;
 }
 
 void Fiber::Switch(Fiber& from, Fiber& to) {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#if !defined(__x86_64__) || !defined(__ELF__)
+#if !(defined(__x86_64__) || defined(__aarch64__)) || !defined(__ELF__)
 #define OPBOOK_SIM_UCONTEXT
 #endif
 #if defined(OPBOOK_SIM_UCONTEXT)

@@ -72,11 +72,7 @@ def _call(request: Request) -> Any:
     refuse_memory(call, state, "JAX")
     operands = call.abstracted(arrays, abstract_of)
     results = apply(call, operands + [_as_key(signature.name, key) for _ in range(call.has_key)])
-    shown = [
-        _visible(signature.name, x)
-        for x in (*results[: signature.num_visible], *results[len(call.gives) :])
-    ]
-    return as_returned(shown)
+    return as_returned([_visible(signature.name, x) for x in call.shown(results)])
 
 
 def entry(request: Request) -> Any:

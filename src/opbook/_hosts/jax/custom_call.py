@@ -5,18 +5,15 @@ import ctypes
 import functools
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import jaxlib
 
 from opbook import _core
-from opbook._base import cache
 from opbook._base.errors import BuildError
-from opbook._base.paths import ROOT, get_include
-from opbook._build.toolchain import find_toolchain
 from opbook._hosts.buffers import run_into
+from opbook._hosts.handlers import compile_handler
 from opbook._hosts.host_call import AbstractArray, HostCall
 from opbook._hosts.jax.gpu import Buffer, XlaGpu, run_on_gpu
 from opbook._hosts.jax.reentry import on_a_spare_device
@@ -29,19 +26,9 @@ _FORMAT = 1
 @functools.cache
 def handlers() -> ctypes.CDLL | None:
     """Compile the handlers and register them with XLA. The result is None with no compiler."""
-    source = ROOT / "hosts" / "xla.cc"
-    contents = cache.digest_files([source, source.with_suffix(".h"), ROOT / "include/opbook/abi.h"])
-    key = cache.digest([jaxlib.__version__, contents, _core.cpu_isa()])
-
-    def fill(folder: Path) -> None:
-        includes = [f"-I{get_include()}", "-isystem", jax.ffi.include_dir()]
-        flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", *includes]
-        find_toolchain(False).run(
-            [*flags, source, "-o", folder / "xla.so"], "compiling the handler for XLA"
-        )
-
     try:
-        library = ctypes.CDLL(str(cache.entry("hosts", key, fill).folder / "xla.so"))
+        path = compile_handler("xla", jaxlib.__version__, ["-isystem", jax.ffi.include_dir()])
+        library = ctypes.CDLL(str(path))
     except (BuildError, OSError):
         return None
     library.opbook_xla_connect(ctypes.c_void_p(_core.connect_xla(_add_call)))

@@ -11,7 +11,7 @@ from torch.autograd.graph import increment_version
 from opbook import _core
 from opbook._devices.arrays import numbers_as_arrays
 from opbook._hosts.host_call import HostCall, host_call_for, refuse_memory
-from opbook._hosts.torch import arrays, autograd, checkpoint, internals, library, shortcut
+from opbook._hosts.torch import arrays, autograd, checkpoint, internals, library, onnx, shortcut
 from opbook._hosts.torch.arrays import NUMPY_DTYPES
 from opbook._hosts.torch.autograd import is_recorded, is_traced
 from opbook._hosts.torch.internals import is_transformed, unwrapped
@@ -203,6 +203,11 @@ def _call(
     node, _, out, req, train, _, key, state, _ = request
     is_pure = is_transformed() or is_traced(tensors)
     present = tuple([x is not None for x in tensors])
+    if is_pure and onnx.is_exporting():
+        call = host_call_for(node, bool(train), present)
+        request.refuse_out("under torch.onnx.export")
+        refuse_memory(call, state, "torch.onnx.export")
+        return onnx.record(call, tensors, [_key(call, key) for _ in range(call.has_key)])
     train = _is_training(parsed.signature.name, tensors) if train is None else train
     call = host_call_for(node, train, present, not is_pure)
     is_stateful = state is not None and call.has_memory

@@ -18,7 +18,7 @@ _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
 OPERATORS = {"run": _TAGS, "run_uncaptured": (*_TAGS, torch.Tag.cudagraph_unsafe)}
 
 
-class _TorchSizes(Sizes):
+class TorchSizes(Sizes):
     """These are PyTorch's SymInts."""
 
     host = "PyTorch"
@@ -39,7 +39,7 @@ class _TorchSizes(Sizes):
         return torch.library.get_ctx().new_dynamic_size()
 
 
-SIZES = _TorchSizes()
+SIZES = TorchSizes()
 
 
 def pack(operands: Sequence[Any], device: Any) -> list[Any]:

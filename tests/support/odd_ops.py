@@ -1,13 +1,9 @@
 """Ops with the properties that hosts get wrong."""
 
 import numpy as np
-from helpers import ROOT, python_op, simple_op
+from helpers import python_op, simple_op
 
 import opbook
-
-
-def howto(name):
-    return opbook.build(ROOT / "docs" / "howto" / f"{name}.cc")[name]
 
 
 def loss():
