@@ -104,6 +104,16 @@ def real_mxnet(session: nox.Session, group: str) -> str:
     return str(python)
 
 
+def onnxruntime_headers(session: nox.Session) -> str:
+    """Fetch conda-forge's package, since PyPI's has no headers."""
+    prefix = ROOT / ".nox" / "_onnxruntime"
+    if not (prefix / "include").exists():
+        options = ["--yes", "--no-deps", "--override-channels", "--channel=conda-forge"]
+        command = ["micromamba", "create", *options, f"--prefix={prefix}", "onnxruntime-cpp=*=*cpu"]
+        session.run(*command, external=True, silent=True)
+    return str(prefix)
+
+
 @nox.session
 def cookbook(session: nox.Session) -> None:
     """Compile each chapter, CUDA too, and run its notebooks and checks. Add `-- 01` for one."""
@@ -233,13 +243,44 @@ def oracle(session: nox.Session) -> None:
 
 @session_with_torch
 def frameworks(session: nox.Session) -> None:
-    """Run every op in PyTorch, JAX, TVM, MXNet and C, and on Dask. MXNet needs Python 3.11."""
-    install(session, "tests", "hosts", "notebooks", "nvcc")
+    """Run every op in each host but TensorFlow. It needs Python 3.11, for MXNet, and micromamba."""
+    install(session, "tests", "hosts", "onnx", "notebooks", "nvcc")
     variables = {
+        "OPBOOK_ONNXRUNTIME": os.environ.get("OPBOOK_ONNXRUNTIME") or onnxruntime_headers(session),
         "MXNET_PYTHON": real_mxnet(session, "mxnet"),
         "MXNET2_PYTHON": real_mxnet(session, "mxnet2"),
     }
     session.run("pytest", "tests/frameworks", *(session.posargs or IN_PARALLEL), env=variables)
+
+
+@nox.session
+def tensorflow(session: nox.Session) -> None:
+    """Run every op in TensorFlow."""
+    install(session, "tests", "tensorflow")
+    session.run("pytest", "tests/tensorflow_host", *(session.posargs or IN_PARALLEL))
+
+
+@nox.session
+def arm(session: nox.Session) -> None:
+    """Cross-compile for Arm Linux, and test under qemu. Arguments after `--` go to pytest."""
+    session.install("uv")
+    session.run("python", "tools/run_arm.py", ROOT / ".nox" / "_arm", *session.posargs)
+
+
+@session_with_torch
+def manylinux(session: nox.Session) -> None:
+    """Build a manylinux wheel in dist/, and test it with no compiler on PATH, and then with one."""
+    session.install("auditwheel", "patchelf", *nox.project.dependency_groups(PROJECT, "oracle"))
+    folder = Path(session.create_tmp()) / "repaired"
+    shutil.rmtree(folder, ignore_errors=True)
+    session.run("auditwheel", "repair", "--wheel-dir", folder, wheel(session, with_chapters=True))
+    (repaired,) = folder.glob("*.whl")
+    session.install("--force-reinstall", "--no-deps", str(repaired))
+    session.install(str(repaired))
+    bare = ["env", "-u", "CXX", f"PATH={session.bin}", "pytest"]
+    session.run(*bare, "tests/packaging/without_a_compiler.py", external=True)
+    session.run("pytest", "tests/call/test_c_api.py")
+    shutil.copytree(folder, ROOT / "dist", dirs_exist_ok=True)
 
 
 @session_with_torch

@@ -82,6 +82,7 @@ def works() -> Iterator[Work]:
     by_torch = lambda x: (x[:, None] - points).norm(dim=2).amin(1)  # noqa: E731
     yield Work("nearest_distance", [(8 * count, 3)], nearest, by_torch, None, None, single)
     yield from language_works(ops)
+    yield from sparse_works(ops)
 
 
 def language_works(ops: dict[str, opbook.Op]) -> Iterator[Work]:
@@ -126,6 +127,20 @@ def language_works(ops: dict[str, opbook.Op]) -> Iterator[Work]:
     yield Work(
         "int4_linear", [(1, weight.shape[1])], linear, lambda x: x @ weight.T, None, None, halves
     )
+
+
+def sparse_works(ops: dict[str, opbook.Op]) -> Iterator[Work]:
+    lengths = (4 * ROWS / torch.arange(1, ROWS + 1, device=DEVICE)).long()  # a power law
+    indptr, rows = functional.pad(lengths.cumsum(0), (1, 0)), torch.repeat_interleave(lengths)
+    indices = torch.randint(ROWS, rows.shape, device=DEVICE)
+
+    def eager(values: Any, x: Any) -> Any:
+        return torch.zeros_like(x).index_add(0, rows, values[:, None] * x[indices])
+
+    for rung in (1, 2):
+        spmm = partial(ops["spmm"], indices=indices, indptr=indptr, rung=rung)
+        shapes: list[tuple[int, ...]] = [(len(rows),), (ROWS, 64)]
+        yield Work(f"spmm, rung {rung}", shapes, spmm, eager, None, None, (torch.float32,))
 
 
 def seconds(step: Callable[[], Any]) -> float:

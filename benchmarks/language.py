@@ -1,6 +1,5 @@
 """The operators of a language model, called on PyTorch's tensors, beside their peers."""
 
-import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,34 +7,18 @@ from typing import Any
 import jax
 import torch
 from common import CHAPTERS
-from timing import Comparison, compare, once, peak_memory, timer
+from timing import Comparison, compare, once, peak_memory
 from torch.nn import functional
-from torch_peers import layer_norm, rms_norm, rope, training
+from torch_peers import Step, against_quickest, layer_norm, rms_norm, rope, training, verify
 
 import opbook
 
 Function = Callable[..., Any]
-Step = Callable[[], list[Any]]
 EAGER = "eager PyTorch"
 
 
 def op(chapter: int, name: str) -> Any:
     return opbook.to_torch(opbook.build(CHAPTERS[chapter])[name])
-
-
-def verify(ours: Step, theirs: Step) -> None:
-    for got, result in zip(ours(), theirs(), strict=True):
-        want = torch.from_dlpack(result)
-        if not (error := (got - want).norm() / want.norm()) < 1e-4:
-            raise AssertionError(f"the results differ by {error}")
-
-
-def against_quickest(work: str, ours: Step, peers: dict[str, Step], aim: float) -> Comparison:
-    rows = []
-    for name, theirs in peers.items():
-        verify(ours, theirs)
-        rows.append(compare(work, name, timer("f()", f=ours), timer("f()", f=theirs), 5, aim))
-    return max(rows, key=lambda row: row.ratio)
 
 
 def norms() -> Iterator[Comparison]:
@@ -152,15 +135,7 @@ def int4() -> Iterator[Comparison]:
     yield against_quickest("int4_linear, 128M weights", lambda: [linear(x, *quantized)], peers, 0.4)
 
 
-def keep_freed_memory() -> None:
-    """opbook recycles its large arrays. Spare the peers their page faults too."""
-    m_trim_threshold, m_mmap_max = -1, -4  # From glibc's malloc.h.
-    ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
-    ctypes.CDLL(None).mallopt(m_mmap_max, 0)
-
-
 def run() -> Iterator[Comparison]:
-    keep_freed_memory()
     yield from norms()
     yield from matmul()
     ours, fused = attention_step(True, 1024), attention_step(False, 1024)

@@ -1,6 +1,7 @@
 """Runs the benchmarks. With --save it writes results.json, which the docs show."""
 
 import argparse
+import ctypes
 import dataclasses
 import importlib
 import json
@@ -28,6 +29,7 @@ SUITES = {
     "specialists": sorted({1, ALL}),
     "fusion": sorted({1, ALL}),
     "language": sorted({1, ALL}),
+    "sparsity": sorted({1, ALL}),
     "llama": [ALL],
     "growth": [ALL],
     "installed": [1],
@@ -49,9 +51,17 @@ def describe_machine() -> str:
     )
 
 
+def keep_freed_memory() -> None:
+    """opbook recycles its large arrays. Spare the peers their page faults too."""
+    m_trim_threshold, m_mmap_max = -1, -4  # From glibc's malloc.h.
+    ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+
+
 def work(suite: str, threads: int) -> None:
     """In a process of its own, which prints a line of JSON for each row."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # XLA heeds only this.
+    keep_freed_memory()
     for row in importlib.import_module(suite).run():
         print(
             json.dumps({"suite": suite, "threads": threads} | dataclasses.asdict(row)), flush=True

@@ -1,10 +1,28 @@
-"""PyTorch's side of the work that several suites time."""
+"""PyTorch's side of the work that several suites time, and comparing steps on its tensors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from timing import Comparison, compare, timer
 from torch.nn import functional
+
+Step = Callable[[], list[Any]]
+
+
+def verify(ours: Step, theirs: Step) -> None:
+    for got, result in zip(ours(), theirs(), strict=True):
+        want = torch.from_dlpack(result)
+        if not (error := (got - want).norm() / want.norm()) < 1e-4:
+            raise AssertionError(f"the results differ by {error}")
+
+
+def against_quickest(work: str, ours: Step, peers: dict[str, Step], aim: float) -> Comparison:
+    rows = []
+    for name, theirs in peers.items():
+        verify(ours, theirs)
+        rows.append(compare(work, name, timer("f()", f=ours), timer("f()", f=theirs), 5, aim))
+    return max(rows, key=lambda row: row.ratio)
 
 
 def training(

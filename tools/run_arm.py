@@ -32,12 +32,33 @@ TESTS = [
 ]
 
 
-def script(path: Path, *words: object) -> Path:
-    """Write a program that runs a command, with its own arguments added."""
+# The kernel cannot start a program for Arm, so a script that starts qemu takes the place of each.
+COMPILER = """
+{compiler} "$@" || exit
+for word; do [ "$last" = -o ] && output=$word; last=$word; done
+if [ -f "$output" ] && readelf --program-headers "$output" 2>&1 | grep -q INTERP; then
+  mv "$output" "$output.aarch64" && cp {launcher} "$output"
+fi
+"""
+
+
+def script(path: Path, text: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+    path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
+
+
+def quoted(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def make_compilers(folder: Path) -> None:
+    qemu = quoted("qemu-aarch64", "-L", folder / "system")
+    launcher = quoted(script(folder / "launcher", f'exec {qemu} "$0.aarch64" "$@"'))
+    for name, cross in [("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")]:
+        text = COMPILER.format(compiler=f"aarch64-linux-gnu-{cross}", launcher=launcher)
+        script(folder / "venv" / "bin" / name, text)
 
 
 def make_python(folder: Path) -> Path:
@@ -50,7 +71,7 @@ def make_python(folder: Path) -> Path:
         packages = "--include=python3,libpython3-dev,libstdc++6"
         command = ["mmdebstrap", "--variant=extract", "--arch=arm64", packages, "bookworm"]
         subprocess.run([*command, system], check=True)
-    script(python, "qemu-aarch64", "-L", system, "-0", python, real)
+    script(python, f'exec {quoted("qemu-aarch64", "-L", system, "-0", python, real)} "$@"')
     (folder / "venv" / "pyvenv.cfg").write_text(f"home = {real.parent}\n")
     return python
 
@@ -86,12 +107,12 @@ def main(folder: Path, arguments: list[str]) -> int:
         sys.exit(f"This needs Debian's packages. Run: apt-get install {' '.join(missing)}")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     python = make_python(folder)
-    for name, cross in [("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")]:
-        script(python.with_name(name), f"aarch64-linux-gnu-{cross}")
+    make_compilers(folder)
     os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["CXX"] = "aarch64-linux-gnu-g++"
     install(folder, *project["build-system"]["requires"], *project["dependency-groups"]["tests"])
     install(folder, f"{build_wheel(folder, python)}[plot]")
+    os.environ["CXX"] = "c++"
     command = [
         python,
         "-m",

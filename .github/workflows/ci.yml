@@ -17,7 +17,7 @@ jobs:
       matrix:
         task:
           [cookbook, docs site, lint, packaging, oracle, frameworks, gpu_simulated, torches, pythons-3.11,
-           pythons-3.15, sanitizers, false_alarms, shipped_bugs]
+           pythons-3.15, sanitizers, false_alarms, shipped_bugs, tensorflow, manylinux, arm]
     env:
       TASK: ${{ matrix.task }}
     steps:
@@ -28,4 +28,10 @@ jobs:
           python-version: |
             3.15
             3.11
+      - if: matrix.task == 'frameworks'
+        uses: mamba-org/setup-micromamba@v2
+      - if: matrix.task == 'arm'
+        run: |
+          sudo apt-get update
+          sudo apt-get install -y qemu-user g++-aarch64-linux-gnu mmdebstrap debian-archive-keyring
       - run: ./nox -s $TASK

@@ -12,7 +12,7 @@ build() {
 install() {
   # [install]
   python -m venv clean
-  clean/bin/python -m pip install --no-index --find-links wheels opbook my_ops
+  clean/bin/python -m pip install --no-index --find-links wheels my_ops
   clean/bin/python -I -c "import numpy, my_ops; print(my_ops.nearest_distance(numpy.eye(2), numpy.ones((1, 2))))"
   # [/install]
 }
