@@ -1,4 +1,4 @@
-"""Two ranks run ops on DTensors, and compare with whole tensors. test_sharding.py starts this."""
+"""Two ranks run ops on DTensors, and compare with whole tensors."""
 
 import itertools
 import sys

@@ -1,4 +1,4 @@
-"""Ops on sharded JAX arrays, against whole ones. test_sharding.py starts this with some devices."""
+"""Ops on sharded JAX arrays, against whole ones. It is run with several devices."""
 
 import itertools
 import re

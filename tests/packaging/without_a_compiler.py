@@ -30,7 +30,7 @@ def test_a_pytorch_function_is_checked():
             return dy * ctx.saved_tensors[0]  # It lacks a factor of 2.
 
     x = torch.linspace(1, 2, 6).reshape(2, 3).requires_grad_()
-    assert opbook.check(lambda x: x * x, x, reference=torch.square).passed
+    opbook.check(lambda x: x * x, x, reference=torch.square)
     with pytest.raises(opbook.CheckError, match="gradient"):
         opbook.check(Square.apply, x)
 

@@ -80,6 +80,15 @@ class HostCall:
         self.reruns = self.origin is not self and first.has_state and not self.is_carried
         self.has_memory: bool = first.has_memory
         self.new_aux = [] if self.is_carried or self.is_frozen else self.aux
+        #: It is native code from arrays to one visible output, with no effects.
+        self.is_plain = signature.num_visible == 1 and not (
+            self.runs_python
+            or self.aux
+            or any(signature.ignored)
+            or first.random
+            or first.has_state
+            or first.is_loss
+        )
         self.cache: dict[Any, Any] = {}
 
     def __repr__(self) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
+from opbook import _core
+from opbook._base.abi import NULL, WRITE
 from opbook._hosts.host_call import AbstractArray, GradientStep, HostCall, is_concrete
 from opbook._op.parsed import Flags, Recipe, Step
 
@@ -138,6 +140,35 @@ def pullback(
         incoming = [grad for grad in grads if grad is not None]
         found = [None if grad is None else builder.scale(grad, incoming) for grad in found]
     return found + [None] * (len(wanted) - count)
+
+
+def plan_on_arrays(call: HostCall, wanted: Flags) -> Callable[..., list[Any]] | None:
+    """Return a quicker pullback for a plain call on NumPy's arrays, if its gradient allows one.
+
+    That takes the values and the seeds, and the call's context. Each gradient that it gives is a
+    new array, since a host could not tell that two arrays share memory.
+    """
+    if wanted not in call.cache:
+        has_seed = (True, *[False] * (len(call.gives) - 1))
+        recipe, steps = steps_of(call, has_seed, wanted, False)
+        given = [value for value in recipe.results if value >= 0]
+        first_made = len(call.present) + 2 * len(call.gives)
+        are_new = len(set(given)) == len(given) and all(value >= first_made for value in given)
+        is_native = not any(step.runs_python or step.signature.random or step.aux for step in steps)
+
+        def plan(values: list[Any], context: _core.CallContext) -> list[Any]:
+            def run(step: Step, inputs: list[Any]) -> Sequence[Any]:
+                req, own = (
+                    [WRITE if x else NULL for x in step.wanted],
+                    step.parsed.step_context(context),
+                )
+                return _core.invoke(step.parsed.core, inputs, None, req, own, None)
+
+            return recipe.replay(values, run)
+
+        call.cache[wanted] = plan if are_new and is_native else None
+    found: Callable[..., list[Any]] | None = call.cache[wanted]
+    return found
 
 
 def pushforward(

@@ -14,20 +14,18 @@ from tvm import relax
 from opbook import _core
 from opbook._devices.arrays import numbers_as_arrays
 from opbook._hosts.buffers import run_into
-from opbook._hosts.entry import as_pure_function
+from opbook._hosts.entry import as_pure_function, key_bits, pure_call_for
 from opbook._hosts.host_call import (
     AbstractArray,
     HostCall,
-    host_call_for,
     is_concrete,
     pack,
-    refuse_memory,
 )
 from opbook._hosts.names import call_named, text_of
 from opbook._hosts.pullback import pullback, residuals
 from opbook._hosts.shapes import Sizes, result_shapes
 from opbook._op.op import Instance, Op
-from opbook._op.parsed import ParsedOp, as_returned
+from opbook._op.parsed import as_returned
 from opbook._symbolic.hosts import Request
 
 _PACKED = "opbook.run"
@@ -171,8 +169,8 @@ def _gradient(result: Any, expr: Any, result_grad: Any, blocks: Any) -> list[Any
 
 
 def _as_key(name: str, key: Any) -> Any:
-    if isinstance(key, int | np.integer) and 0 <= key < 2**64:
-        return relax.const(np.array(key, np.uint64).view(np.int64), "int64")
+    if (bits := key_bits(key)) is not None:
+        return relax.const(bits.view(np.int64).reshape(()), "int64")
     if isinstance(key, relax.Expr):
         abstract = _abstract_of(key, f"{name}: key")
         if abstract.dtype == np.int64 and abstract.shape in ((), (1,)):
@@ -184,12 +182,8 @@ def _as_key(name: str, key: Any) -> Any:
 
 
 def _call(request: Request) -> Any:
-    node, values, _, _, train, _, key, state, _ = request
-    parsed = ParsedOp(node)
-    signature = parsed.signature
-    request.refuse_out("in Relax")
-    call = host_call_for(node, bool(train), tuple(x is not None for x in values))
-    refuse_memory(call, state, "TVM")
+    call, values, key = pure_call_for(request, "TVM"), request.inputs, request.key
+    parsed, signature = call.parsed, call.signature
     blocks = relax.BlockBuilder.current()
     for i, (value, argument) in enumerate(zip(values, signature.inputs, strict=True)):
         if isinstance(value, relax.Expr):

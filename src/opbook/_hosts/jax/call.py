@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opbook._devices.arrays import numbers_as_arrays
-from opbook._hosts.entry import as_pure_function
-from opbook._hosts.host_call import host_call_for, refuse_memory
+from opbook._hosts.entry import as_pure_function, key_bits, pure_call_for, refuse_device
 from opbook._hosts.jax import custom_call
 from opbook._hosts.jax.ffi import Wide, abstract_of
 from opbook._hosts.jax.primitive import apply
@@ -39,8 +38,8 @@ def _as_arrays(parsed: ParsedOp, values: list[Any]) -> list[Any]:
 
 def _as_key(name: str, key: Any) -> Any:
     """Two words. An integer gives the numbers that it gives on NumPy's arrays."""
-    if isinstance(key, int | np.integer) and 0 <= key < 2**64:
-        return np.array([key], np.uint64).view(np.uint32)
+    if (bits := key_bits(key)) is not None:
+        return bits.view(np.uint32)
     if isinstance(key, jax.Array) and (
         jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.dtype == np.uint32
     ):
@@ -61,15 +60,10 @@ def _visible(name: str, value: Any) -> Any:
 
 
 def _call(request: Request) -> Any:
-    node, values, _, _, train, _, key, state, device = request
-    parsed = ParsedOp(node)
-    signature = parsed.signature
-    request.refuse_out("in JAX")
-    if device is not None:
-        raise TypeError(f"{signature.name}: device cannot be given in JAX; got {device!r}")
+    refuse_device(request, "JAX")
+    call, values, key = pure_call_for(request, "JAX"), request.inputs, request.key
+    parsed, signature = call.parsed, call.signature
     arrays = _as_arrays(parsed, values)
-    call = host_call_for(node, bool(train), tuple(x is not None for x in arrays))
-    refuse_memory(call, state, "JAX")
     operands = call.abstracted(arrays, abstract_of)
     results = apply(call, operands + [_as_key(signature.name, key) for _ in range(call.has_key)])
     return as_returned([_visible(signature.name, x) for x in call.shown(results)])

@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from opbook._base.abi import DTYPES
 from opbook._devices.arrays import is_scalar, numbers_as_arrays
-from opbook._hosts.entry import as_pure_function
-from opbook._hosts.host_call import host_call_for, refuse_memory
+from opbook._hosts.entry import as_pure_function, key_bits, pure_call_for, refuse_device
 from opbook._hosts.tensorflow import graph
 from opbook._op.op import Instance, Op
 from opbook._op.parsed import ParsedOp, as_returned
@@ -41,8 +40,8 @@ def _as_tensors(parsed: ParsedOp, values: list[Any]) -> list[Any]:
 def _as_key(name: str, key: Any) -> Any:
     if key is None:
         return tf.random.uniform((), tf.int64.min, tf.int64.max, tf.int64)
-    if isinstance(key, int | np.integer) and 0 <= key < 2**64:
-        return tf.constant(np.array(key, np.uint64).view(np.int64))
+    if (bits := key_bits(key)) is not None:
+        return tf.constant(bits.view(np.int64).reshape(()))
     if tf.is_tensor(key) and key.dtype == tf.int64 and key.shape == ():
         return tf.convert_to_tensor(key)
     raise TypeError(
@@ -52,14 +51,9 @@ def _as_key(name: str, key: Any) -> Any:
 
 
 def _call(request: Request) -> Any:
-    node, values, _, _, train, _, key, state, device = request
-    parsed = ParsedOp(node)
-    signature = parsed.signature
-    request.refuse_out("in TensorFlow")
-    if device is not None:
-        raise TypeError(f"{signature.name}: device cannot be given in TensorFlow; got {device!r}")
-    call = host_call_for(node, bool(train), tuple(x is not None for x in values))
-    refuse_memory(call, state, "TensorFlow")
+    refuse_device(request, "TensorFlow")
+    call, values, key = pure_call_for(request, "TensorFlow"), request.inputs, request.key
+    parsed, signature = call.parsed, call.signature
     operands = call.abstracted(_as_tensors(parsed, values), graph.abstract_of)
     keys = [_as_key(signature.name, key) for _ in range(call.has_key)]
     return as_returned(call.shown(graph.apply(call, operands + keys)))

@@ -22,6 +22,7 @@ from opbook._hosts.torch import internals
 # torch.from_numpy does not take these, so each passes as integers of its size.
 _AS_BITS = {np.dtype(ml_dtypes.bfloat16): "int16"} | dict.fromkeys(map(np.dtype, FLOAT8S), "int8")
 _CONTIGUOUS = torch.contiguous_format
+PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 CPU_DEVICE = torch.device("cpu")
 NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in DTYPES}
 TORCH_DTYPES = {dtype: theirs for theirs, dtype in NUMPY_DTYPES.items()}
@@ -38,6 +39,27 @@ def _view_detached(tensor: Any) -> Array:
 
 #: NumPy's view of a tensor. Without DLPack's C interface, one that requires grad is not given out.
 view = _core.view if hasattr(torch.Tensor, "__dlpack_c_exchange_api__") else _view_detached
+
+
+def plain_views(values: Sequence[Any]) -> list[Any] | None:
+    """Return NumPy's views, if all are plain tensors on the CPU and no mode or transform is on."""
+    if (
+        internals.is_transformed()
+        or internals.count_dispatch_modes()
+        or internals.is_jit_tracing()
+        or internals.is_autocast_enabled()
+        or internals.is_in_forward_mode()
+    ):
+        return None
+    views = []
+    try:
+        for x in values:
+            if type(x) not in PLAIN or not x.is_cpu or x.is_neg() or internals.is_zero_tensor(x):
+                return None
+            views.append(view(x))
+    except (TypeError, RuntimeError, BufferError):
+        return None
+    return views
 
 
 def tensor_of(array: Array) -> Any:

@@ -10,13 +10,13 @@ from torch.autograd.forward_ad import unpack_dual
 
 from opbook import _core
 from opbook._hosts.host_call import HostCall
-from opbook._hosts.pullback import pullback, pushforward, residuals
+from opbook._hosts.pullback import plan_on_arrays, pullback, pushforward, residuals
 from opbook._hosts.torch import arrays, batching, internals, library
+from opbook._hosts.torch.arrays import PLAIN
 from opbook._hosts.torch.internals import is_transformed
 
 _TENSOR = object()  # It marks the place of a saved tensor.
 USE_NO_GRAD = "Call it under torch.no_grad(), or detach them"
-PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
 def is_traced(operands: Sequence[Any]) -> bool:
@@ -142,17 +142,21 @@ def _keep_for_jvp(
     ctx.save_for_forward(*[x for x in values if isinstance(x, torch.Tensor)])
 
 
+def _pull_back(ctx: Any, saved: Sequence[Any], grads: Sequence[Any]) -> tuple[Any, ...]:
+    call, context, kept = ctx.call
+    kept = kept.copy()
+    for i, tensor in zip(ctx.saved, saved, strict=True):
+        kept[i] = tensor
+    found = pullback(call, kept, grads, ctx.needs_input_grad[3:], _GradientSteps(context))
+    return None, None, None, *found
+
+
 class _Differentiable(torch.autograd.Function):
-    """Both styles of autograd function share these derivatives."""
+    """Every style of autograd function shares these derivatives."""
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        call, context, kept = ctx.call
-        kept = kept.copy()
-        for i, tensor in zip(ctx.saved, ctx.saved_tensors, strict=True):
-            kept[i] = tensor
-        found = pullback(call, kept, grads, ctx.needs_input_grad[3:], _GradientSteps(context))
-        return None, None, None, *found
+        return _pull_back(ctx, ctx.saved_tensors, grads)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
@@ -184,6 +188,36 @@ class _Eager(_Differentiable):
 
 # Function.apply would first look for transforms, which has been done.
 _record = super(torch.autograd.Function, _Eager).apply
+
+
+class _OnViews(_Differentiable):
+    """This function is for a plain call. Where it can, backward too works on NumPy's views."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, call: HostCall, context: _core.CallContext, views: list[Any], *tensors: Any
+    ) -> tuple[Any, ...]:
+        made = _core.invoke(call.parsed.core, views, None, None, context, None)
+        results = tuple(map(arrays.tensor_of, made))
+        _keep(ctx, call, context, tensors, results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        call, context, kept = ctx.call
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        is_usual = not torch.is_grad_enabled() and all([dy is None for dy in grads[1:]])
+        views = arrays.plain_views([*saved, grads[0]]) if is_usual else None
+        if views is None or not (plan := plan_on_arrays(call, wanted)):
+            return _pull_back(ctx, saved, grads)
+        values = [(x.shape, x.dtype) if x else None for x in kept]
+        for i, view in zip(ctx.saved, views, strict=False):
+            values[i] = view
+        found = plan([*values, views[-1], *grads[1:]], context)
+        return None, None, None, *[None if x is None else arrays.tensor_of(x) for x in found]
+
+
+record_views = super(torch.autograd.Function, _OnViews).apply
 
 
 class _Transformable(_Differentiable):

@@ -171,6 +171,8 @@ def _has_dtensor(tensors: list[Any]) -> bool:
 
 
 def entry(request: Request) -> Any:
+    if (output := shortcut.record(request)) is not None:
+        return output
     parsed = ParsedOp(request.node)
     asked = None if request.device is None else torch.empty(0, device=request.device).device
     tensors, device = _as_tensors(parsed, request.inputs, asked)

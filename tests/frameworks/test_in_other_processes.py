@@ -1,4 +1,4 @@
-"""Sharding needs several devices or ranks, and so processes of its own."""
+"""These need several devices or ranks, and so processes of their own."""
 
 import os
 import subprocess
@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from cookbook_cases import thorough_if
 from helpers import ROOT
 
 
-def run(script, argument, **variables):
+def run(script, *arguments, **variables):
     path = os.pathsep.join([str(ROOT / "tests" / "support"), os.environ.get("PYTHONPATH", "")])
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name(script), argument],
+        [sys.executable, Path(__file__).with_name(script), *arguments],
         env=os.environ | variables | {"PYTHONPATH": path},
         capture_output=True,
         text=True,
@@ -28,3 +29,9 @@ def test_jax_shards_along_batch_axes(declared, kind, count):
 
 def test_dtensors_on_two_ranks(declared, tmp_path):
     run("dtensor_ranks.py", tmp_path / "store", GLOO_SOCKET_IFNAME="lo")
+
+
+@pytest.mark.parametrize("count", [8, thorough_if(True, 200)])
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_random_stacks_of_transforms(framework, count):
+    run("compositions.py", framework, str(count))
