@@ -16,19 +16,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = {
-    "qemu-aarch64": "qemu-user",
+    "micromamba": "micromamba",
     "aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu",
     "mmdebstrap": "mmdebstrap",
     "cmake": "cmake",
 }
 PYTHON = "3.11"  # Debian 12's.
+# The whole suite would take hours. docs/install.md describes these.
 TESTS = [
     "tests/call",
-    "tests/check",
-    "tests/device",
-    "tests/graph",
-    "tests/python_ops",
-    "tests/sim",
+    "tests/check/test_check_finds.py",
+    "tests/sim/test_instructions.py",
+    "tests/sim/test_programs.py",
+    "tests/sim/test_sim_findings.py",
 ]
 
 
@@ -53,9 +53,18 @@ def quoted(*words: object) -> str:
     return shlex.join(map(str, words))
 
 
+def qemu(folder: Path) -> str:
+    """Return its command. Debian 12's qemu aborts if a forked child starts a thread."""
+    program = folder / "qemu" / "bin" / "qemu-aarch64"
+    if not program.exists():
+        options = ["--quiet", "--yes", "--override-channels", "--channel=conda-forge"]
+        prefix, package = f"--prefix={folder / 'qemu'}", "qemu-execve-aarch64>=10"
+        subprocess.run(["micromamba", "create", *options, prefix, package], check=True)
+    return quoted(program, "-L", folder / "system")
+
+
 def make_compilers(folder: Path) -> None:
-    qemu = quoted("qemu-aarch64", "-L", folder / "system")
-    launcher = quoted(script(folder / "launcher", f'exec {qemu} "$0.aarch64" "$@"'))
+    launcher = quoted(script(folder / "launcher", f'exec {qemu(folder)} "$0.aarch64" "$@"'))
     for name, cross in [("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")]:
         text = COMPILER.format(compiler=f"aarch64-linux-gnu-{cross}", launcher=launcher)
         script(folder / "venv" / "bin" / name, text)
@@ -71,7 +80,7 @@ def make_python(folder: Path) -> Path:
         packages = "--include=python3,libpython3-dev,libstdc++6"
         command = ["mmdebstrap", "--variant=extract", "--arch=arm64", packages, "bookworm"]
         subprocess.run([*command, system], check=True)
-    script(python, f'exec {quoted("qemu-aarch64", "-L", system, "-0", python, real)} "$@"')
+    script(python, f'exec {qemu(folder)} {quoted("-0", python, real)} "$@"')
     (folder / "venv" / "pyvenv.cfg").write_text(f"home = {real.parent}\n")
     return python
 
@@ -104,7 +113,7 @@ def build_wheel(folder: Path, python: Path) -> Path:
 
 def main(folder: Path, arguments: list[str]) -> int:
     if missing := [package for name, package in PROGRAMS.items() if not shutil.which(name)]:
-        sys.exit(f"This needs Debian's packages. Run: apt-get install {' '.join(missing)}")
+        sys.exit(f"Install these packages first: {', '.join(missing)}")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     python = make_python(folder)
     make_compilers(folder)
@@ -113,6 +122,8 @@ def main(folder: Path, arguments: list[str]) -> int:
     install(folder, *project["build-system"]["requires"], *project["dependency-groups"]["tests"])
     install(folder, f"{build_wheel(folder, python)}[plot]")
     os.environ["CXX"] = "c++"
+    # nvcc runs natively too. It would look for Arm's copy of CUDA's headers, which are the same.
+    os.environ["NVCC_APPEND_FLAGS"] = "--target-directory=x86_64-linux"
     command = [
         python,
         "-m",

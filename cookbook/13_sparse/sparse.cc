@@ -146,6 +146,8 @@ struct Cpu {
 };
 
 const auto kIndexTypes = DType::kInt32 | DType::kInt64;
+// In half precision, the history would lose a small gradient's square.
+const auto kWideTypes = DType::kFloat32 | DType::kFloat64;
 
 }  // namespace
 
@@ -186,9 +188,9 @@ OPBOOK_REGISTER_OP(coalesce)
 OPBOOK_REGISTER_OP(adagrad_rows)
     .describe("A step of Adagrad, in place, on just the rows that the gradient has.")
     .set_params<AdagradParam>()
-    .add_input("weight", kFloatTypes, "(count, width)")
-    .add_input("history", kFloatTypes, "(count, width)")
-    .add_input("grad", kFloatTypes, "(distinct, width)")
+    .add_input("weight", kWideTypes, "(count, width)")
+    .add_input("history", kWideTypes, "(count, width)")
+    .add_input("grad", kWideTypes, "(distinct, width)")
     .add_input("rows", kIndexTypes, "(distinct)")
     .set_written({"weight", "history"})
     .set_resources({ResourceRequest::kTempSpace})

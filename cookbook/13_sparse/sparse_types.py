@@ -33,6 +33,9 @@ def require(function: str, name: str, x: Any, expected: str, shape: tuple[Any, .
 # [parts]
 def parts_of(function: str, a: Any, dense: Any) -> tuple[Any, Any, Any]:
     """Return the values, indices and indptr of a CSR matrix. Nothing is copied."""
+    if getattr(dense, "ndim", 0) != 2 or hasattr(dense, "nnz"):
+        got = f"{format_of(dense)} of shape {tuple(np.shape(dense))}"
+        raise TypeError(f"{function}: dense must be a dense matrix; got {got}")
     require(function, "a", a, "csr", (None, len(dense)))  # The op cannot know a's width.
     if is_torch(a):
         return a.values(), a.col_indices(), a.crow_indices()
@@ -40,6 +43,18 @@ def parts_of(function: str, a: Any, dense: Any) -> tuple[Any, Any, Any]:
 
 
 # [/parts]
+
+
+def require_sorted(indices: Any, indptr: Any) -> None:
+    """PyTorch's backward for a CSR tensor counts on this, and would mix up the gradient."""
+    rises = indices.new_ones(len(indices) + 1, dtype=bool)
+    rises[1:-1] = indices[1:] > indices[:-1]
+    rises[indptr] = True  # A row may start anywhere.
+    if not rises.all():
+        raise ValueError(
+            "matmul: a needs a gradient, so PyTorch must have each row's columns in rising order; "
+            f"got entry {int(rises.int().argmin())} out of order. Call spmm on the three vectors"
+        )
 
 
 @functools.cache
@@ -72,7 +87,10 @@ class SparseOps:
     def matmul(self, a: Any, dense: Any) -> Any:
         """A CSR matrix times a dense one. In PyTorch both get a gradient, and a's is CSR too."""
         values, indices, indptr = parts_of("matmul", a, dense)
-        return self.library.spmm(values, dense, indices, indptr)
+        output = self.library.spmm(values, dense, indices, indptr)
+        if is_torch(a) and values.requires_grad:
+            require_sorted(indices, indptr)
+        return output
 
     def matmul_grads(self, a: Any, dense: Any, dy: Any) -> tuple[Any, Any]:
         """The gradients of a and of dense, for SciPy and CuPy, which have no autograd."""
@@ -116,6 +134,9 @@ class SparseOps:
     def adagrad_step(self, weight: Any, history: Any, grad: Any, **params: float) -> None:
         """Update the weight and its history in place, only where a COO gradient has entries."""
         require("adagrad_step", "grad", grad, "coo", weight.shape)
+        if is_torch(grad) != is_torch(weight):
+            kinds = f"{type(weight).__name__} and {type(grad).__name__}"
+            raise TypeError(f"adagrad_step: weight and grad must be of one library; got {kinds}")
         if history.shape != weight.shape:
             shapes = f"{tuple(weight.shape)}; got {tuple(history.shape)}"
             raise ValueError(f"adagrad_step: history must have shape {shapes}")

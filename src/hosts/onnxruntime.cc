@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <fstream>
 
 using namespace opbook::onnx;
 
@@ -52,23 +53,26 @@ struct CustomOp : OrtCustomOp {
   }
 };
 
-// A session refuses a domain twice, so each op has its own, and libraries can be used together.
-// None is ever freed, since a session may outlive its options.
+// There is a domain for each name of the library, so that a model cannot run another's op by
+// mistake. None is ever freed, since a session may outlive its options.
 std::vector<OrtCustomOpDomain*> LoadDomains() {
   Dl_info self{};
   dladdr(&api, &self);
-  const auto file = std::filesystem::canonical(self.dli_fname);
+  const auto file = std::filesystem::absolute(self.dli_fname);
   const std::string path = file.parent_path() / "opbook_runtime" / file.filename();
   Check(opbook_load(path.c_str(), path.c_str()));
   void* table = dlsym(dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD), "opbook_library");
   const OpbookLibrary& library = *reinterpret_cast<decltype(&opbook_library)>(table)();
   std::vector<OrtCustomOpDomain*> domains;
-  for (int i = 0; i < library.num_ops; ++i) {
-    const std::string name = library.ops[i]->name;
-    if (name[0] == '_') continue;
+  std::ifstream names(path + ".names");
+  for (std::string name; std::getline(names, name);) {
     Check(api->CreateCustomOpDomain(("opbook." + name).c_str(), &domains.emplace_back()));
-    Check(api->CustomOpDomain_Add(domains.back(), new CustomOp(path, name)));
+    for (int i = 0; i < library.num_ops; ++i) {
+      const char* op = library.ops[i]->name;
+      if (op[0] != '_') Check(api->CustomOpDomain_Add(domains.back(), new CustomOp(path, op)));
+    }
   }
+  if (domains.empty()) throw std::runtime_error("opbook: cannot read " + path + ".names");
   return domains;
 }
 

@@ -36,6 +36,7 @@ def test_abi_layout_is_frozen():
     subprocess.run([CXX, "-x", "c", *FLAGS, "-fsyntax-only", NATIVE / "abi_layout.c"], check=True)
 
 
+@pytest.mark.unemulated("ldd cannot load a library for another CPU")
 def test_runtime_and_libraries_need_neither_python_nor_each_other(chapter):
     for path in (opbook.get_runtime_library(), chapter.path):
         needs = subprocess.check_output(["ldd", path], text=True)

@@ -201,6 +201,7 @@ def test_an_instance_fixes_its_parameters(quadratic):
         layer(np.ones(1), a=3)
 
 
+@pytest.mark.unemulated("it would time out")
 @pytest.mark.unsanitized("a sanitizer holds on to freed memory")
 def test_memory_is_flat_when_a_parameter_changes_at_every_call():
     growth = run_python(f"""

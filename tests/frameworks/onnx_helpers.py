@@ -27,8 +27,8 @@ pickle.dump(results, sys.stdout.buffer)
 
 
 @functools.cache
-def library_for(source):
-    command = ["opbook", "build", "--for=onnxruntime", source, "-o", tempfile.mkdtemp()]
+def library_for(source, *options):
+    command = ["opbook", "build", "--for=onnxruntime", source, *options, "-o", tempfile.mkdtemp()]
     return subprocess.check_output([sys.executable, "-m", *command], text=True).strip()
 
 

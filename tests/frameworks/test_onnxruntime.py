@@ -102,6 +102,14 @@ def test_a_saved_model_runs_from_a_folder_that_has_moved_and_bad_ones_are_refuse
         run(model, moved)
 
 
+def test_another_librarys_op_of_the_same_name_is_not_run(tmp_path):
+    other = shutil.copy(HOWTO / "soft_shrink.cc", tmp_path / "other.cc")
+    model = export(howto("soft_shrink"), normal(3))
+    with pytest.raises(RuntimeError, match="opbook.soft_shrink:soft_shrink.* is not a registered"):
+        run(model, [library_for(other)])
+    assert run(model, [library_for(other, "--name=soft_shrink")], [np.zeros(2)])[0][0].shape == (2,)
+
+
 def test_missing_headers_are_named(tmp_path, monkeypatch):
     monkeypatch.setenv("OPBOOK_ONNXRUNTIME", str(tmp_path))
     command = [sys.executable, "-m", "opbook", "build", "--for=onnxruntime", CHAPTER_01]

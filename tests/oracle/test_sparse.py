@@ -90,6 +90,14 @@ def test_a_csr_tensor_gets_pytorchs_gradient(ops):
         ops.matmul(torch.eye(2).to_sparse(), torch.eye(2))
 
 
+@pytest.mark.parametrize("columns", [[1, 0, 1], [0, 0, 1]])
+def test_a_tensor_whose_gradient_pytorch_would_mix_up_is_refused(ops, columns):
+    a = torch.sparse_csr_tensor([0, 2, 3], columns, torch.ones(3), (2, 2), check_invariants=False)
+    assert_close(ops.matmul(a, torch.ones(2, 1)), [[2], [1]])
+    with raises(ValueError, "matmul: a needs a gradient", "entry 1"):
+        ops.matmul(a.requires_grad_(), torch.ones(2, 1))
+
+
 def test_steps_on_accumulated_gradients_are_pytorchs(ops):
     theirs = torch.nn.Embedding(20, 3, sparse=True, dtype=torch.float64)
     weight, history = theirs.weight.detach().clone().requires_grad_(), torch.zeros(20, 3).double()

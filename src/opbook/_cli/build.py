@@ -7,6 +7,7 @@ from pathlib import Path
 import opbook
 from opbook._hosts.mxnet import build_for_mxnet
 from opbook._hosts.onnxruntime import build_for_onnxruntime
+from opbook._library.library import check_name
 
 
 def _output_path(arguments: argparse.Namespace, name: str) -> Path:
@@ -24,7 +25,8 @@ def _output_path(arguments: argparse.Namespace, name: str) -> Path:
 def build_library(arguments: argparse.Namespace) -> int:
     sources, host, verbose = arguments.sources, arguments.host, arguments.verbose
     first = sources[0].resolve()
-    name = first.name if first.is_dir() else first.stem
+    name = arguments.name or (first.name if first.is_dir() else first.stem)
+    check_name("--name", name)
     output = _output_path(arguments, name)
     if host == "mxnet":
         files = {output.name: build_for_mxnet(sources, name, arguments.prefix, verbose)}

@@ -85,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="cuda adds the kernels for a GPU; mxnet makes a library for mx.library.load, and "
         "onnxruntime one for register_custom_ops_library",
     )
+    build.add_argument("--name", help="the library's name (default: the folder's or the file's)")
     build.add_argument("--prefix", default="", help="for MXNet: what to put before each op's name")
     build.add_argument("-v", "--verbose", action="store_true", help="print each command")
 

@@ -33,6 +33,17 @@ def _find_header() -> Path:
     )
 
 
+def _names_file(sources: Sequence[Path], name: str) -> Path:
+    """A model may have been exported with the ops of the project's installed package."""
+    packages = sorted(file.parent.name for file in sources[0].glob("src/*/__init__.py"))
+    text = "".join(f"{each}\n" for each in dict.fromkeys([name, *packages]))
+
+    def fill(folder: Path) -> None:
+        (folder / "names").write_text(text, "utf-8")
+
+    return cache.entry("hosts", cache.digest([text]), fill).folder / "names"
+
+
 def build_for_onnxruntime(
     sources: Sequence[Path], name: str, file_name: str, verbose: bool
 ) -> dict[str, Path]:
@@ -46,4 +57,5 @@ def build_for_onnxruntime(
     flags += [f"-Wl,-rpath,$ORIGIN/{RUNTIME_FOLDER}", "-Wl,-z,nodelete"]
     adapter = compile_handler("onnxruntime", cache.digest_files([header]), flags)
     needed = shared | {file_name: build(sources, name=name, verbose=verbose).path}
+    needed[f"{file_name}.names"] = _names_file(sources, name)
     return {f"{RUNTIME_FOLDER}/{own}": path for own, path in needed.items()} | {file_name: adapter}

@@ -19,7 +19,9 @@ def _as_tensor(value: Any, what: str) -> Any:
     try:
         tensor = tf.convert_to_tensor(value)
     except (TypeError, ValueError):
-        raise TypeError(f"{what} must be a dense tensor; got {type(value).__name__}") from None
+        kind = type(value).__name__
+        advice = ". Call the op inside a keras.layers.Layer" * (kind == "KerasTensor")
+        raise TypeError(f"{what} must be a dense tensor; got {kind}{advice}") from None
     if tensor.dtype.name not in DTYPES:
         raise TypeError(f"{what} must have a dtype that opbook has; got {tensor.dtype.name}")
     if tensor.shape.rank is None:

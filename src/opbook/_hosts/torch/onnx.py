@@ -57,7 +57,9 @@ def record(call: HostCall, tensors: list[Any], keys: list[Any]) -> list[Any]:
     """Return the visible outputs."""
     _refuse_what_cannot_run(call)
     signature, attributes = call.signature, _attributes(call)
-    name = f"opbook.{signature.name}::{signature.name}"  # a domain, and an operator in it
+    name = (
+        f"opbook.{signature.op.library.name}::{signature.name}"  # a domain, and an operator in it
+    )
     given = [x.detach() for x in tensors if x is not None] + keys
 
     def size_from_data(output: int, axis: int) -> Any:
