@@ -32,4 +32,4 @@ def run() -> Iterator[Comparison]:
         for passes, statement in STATEMENTS.items():
             torch.testing.assert_close(*(eval(statement, names | {"f": f}) for f in functions))
             ours, theirs = (timer(statement, f=f, **names) for f in functions)
-            yield compare(f"{name}, {passes}, 4M", "eager PyTorch", ours, theirs, 7, 1.0)
+            yield compare(f"{name}, {passes}, 4M", "eager PyTorch", ours, theirs, 7, 0.7)

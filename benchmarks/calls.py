@@ -36,7 +36,7 @@ def native(op: opbook.Op) -> Iterator[Comparison]:
     module = tvm_ffi.load_module(built_peer("tvm_ffi", flags))
     ours, theirs = f"y = op(x, {PARAMS})", "y = empty_like(x); peer(x, y, 1.5, -2.0, 0.25)"
     names = {"op": op, "x": X, "peer": module.quadratic, "empty_like": np.empty_like}
-    yield pair("one call", "tvm-ffi", ours, theirs, 0.6, **names)
+    yield pair("one call", "tvm-ffi", ours, theirs, 0.5, **names)
     yield pair("one call", "the NumPy expression", ours, f"y = {EXPRESSION}", 0.5, **names)
     ours, changing = (
         "y = op(x, a=1.5, b=-2.0, c=next(cs))",

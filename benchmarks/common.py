@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 PEERS = Path(__file__).with_name("peers")
 WORK = ROOT / "build" / "benchmarks"
 CHAPTERS = {int(folder.name[:2]): folder for folder in (ROOT / "cookbook").glob("[0-9]*")}
-SIZES = {"64K": 2**16, "1M": 2**20, "16M": 2**24}
+SIZES = {"1M": 2**20, "16M": 2**24}
 
 
 def home_of(package: str) -> Path:
@@ -64,9 +64,45 @@ class Work(NamedTuple):
     output_shape: tuple[int, ...]
 
 
+LANGUAGE_OPS = """rms_norm layer_norm rope matmul attention cross_entropy linear_cross_entropy
+linear_scan int4_linear spmm embedding""".split()  # noqa: SIM905
+
+
+def language_work(name: str, size: int) -> Work:
+    integers, count = np.random.default_rng(0).integers, size // 1024
+    x = normal(count, 1024)
+    heads = x.reshape(-1, 16, 1024, 64)
+    match name:
+        case "rms_norm" | "layer_norm":
+            vectors = [normal(1024, seed=i) for i in range(1 + (name == "layer_norm"))]
+            return Work(7, [x, *vectors], [], {}, x.shape)
+        case "rope":
+            return Work(7, [heads], list(normal(2, 1, 1024, 64)), {}, heads.shape)
+        case "matmul":
+            return Work(8, [x, normal(1024, 256)], [], {}, (count, 256))
+        case "attention":
+            return Work(9, [heads] * 3, [], {"causal": True}, heads.shape)
+        case "cross_entropy":
+            return Work(10, [x.reshape(-1, 2**15)], [integers(2**15, size=count // 32)], {}, ())
+        case "linear_cross_entropy":
+            return Work(10, [x, normal(512, 1024) / 32], [integers(512, size=count)], {}, ())
+        case "linear_scan":
+            b = x.reshape(-1, 1024, 1024)
+            return Work(11, [np.tanh(b), b], [], {}, b.shape)
+        case "int4_linear":
+            quantized = opbook.build(CHAPTERS[12]).quantize_int4(normal(256, 1024))
+            return Work(12, [x], list(quantized), {}, (count, 256))
+        case "spmm":
+            pattern = [integers(2**16, size=size), np.arange(0, size + 1, 16)]
+            return Work(13, [x.ravel(), normal(2**16, 16)], pattern, {}, (size // 16, 16))
+    return Work(13, [x], [integers(count, size=count)], {}, x.shape)
+
+
 def work_for(name: str, size: int) -> Work:
     """`size` counts the first input's floats; or for the last two ops, the queries or boxes."""
     rows = (size // 1024, 1024)
+    if name in LANGUAGE_OPS:
+        return language_work(name, size)
     if name in ("quadratic", "swiglu"):
         return Work(1, [normal(*rows, seed=i) for i in range(1 + (name == "swiglu"))], [], {}, rows)
     if name in ("softmax", "dropout"):

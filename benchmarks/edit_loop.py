@@ -54,7 +54,7 @@ def run() -> Iterator[Comparison]:
             lambda: _ours(folder, "warm"),
             lambda: _theirs(folder),
             5,
-            0.4,
+            0.1,
         )
         yield compare(
             "the first build, with an empty cache",

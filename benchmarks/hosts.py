@@ -39,7 +39,7 @@ def in_torch(op: opbook.Op) -> Iterator[Comparison]:
         name,
         f"y = {ours}",
         f"y = {theirs}",
-        1,
+        1.1,
         op=op,
         peer=peer.quadratic_bare.default,
         x=x,
@@ -56,7 +56,7 @@ def in_torch(op: opbook.Op) -> Iterator[Comparison]:
         name,
         f"y = grad({ours}, x, dy)[0]",
         f"y = grad({theirs}, x, dy)[0]",
-        1,
+        1.1,
         **names,
     )
 
@@ -86,7 +86,7 @@ def in_jax(op: opbook.Op) -> Iterator[Comparison]:
             f"under jax.jit: {work}",
             "a hand-written FFI op",
             *statements,
-            1.3,
+            1.1,
             x=x,
             **names,
         )

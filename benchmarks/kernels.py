@@ -1,4 +1,4 @@
-"""Forward and backward of the chapters' ops, beside eager PyTorch, torch.compile and jax.jit."""
+"""The memory-bound ops on PyTorch's tensors, beside eager PyTorch, torch.compile and jax.jit."""
 
 import dataclasses
 import functools
@@ -10,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from calls import EXPRESSION, PARAMS
-from common import CHAPTERS, SIZES, Work, normal, training_step, work_for
+from common import CHAPTERS, SIZES, Work, normal, work_for
 from timing import Comparison, compare, timer
 from torch.nn import functional
-from torch_peers import training
+from torch_peers import Step, layer_norm, rms_norm, rope, training
 
 import opbook
-
-Step = Callable[[], list[Any]]
 
 IN_TORCH: dict[str, Callable[..., Any]] = {
     "swiglu": lambda gate, up: functional.silu(gate) * up,
@@ -26,6 +24,10 @@ IN_TORCH: dict[str, Callable[..., Any]] = {
     "batch_norm": lambda x, gamma, beta, *moving: functional.batch_norm(
         x, *moving, gamma, beta, True
     ),
+    "rms_norm": rms_norm,
+    "layer_norm": layer_norm,
+    "rope": rope,
+    "cross_entropy": functional.cross_entropy,
 }
 
 
@@ -35,11 +37,29 @@ def _batch_norm(key: Any, x: Any, gamma: Any, beta: Any, *moving: Any) -> Any:
     return y, [0.9 * old + 0.1 * new.ravel() for old, new in zip(moving, batch, strict=True)]
 
 
+def _normalize(x: Any) -> Any:
+    return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+
+def _rope(key: Any, x: Any, cos: Any, sin: Any) -> Any:
+    low, high = jnp.split(x, 2, -1)
+    return x * cos[:, None] + jnp.concatenate([-high, low], -1) * sin[:, None], ()
+
+
+def _cross_entropy(key: Any, logits: Any, labels: Any) -> Any:
+    picked = jnp.take_along_axis(logits, labels[:, None], -1)[:, 0]
+    return (jax.nn.logsumexp(logits, -1) - picked).mean(), ()
+
+
 IN_JAX: dict[str, Callable[..., Any]] = {
     "swiglu": lambda key, gate, up: (jax.nn.silu(gate) * up, ()),
     "softmax": lambda key, x: (jax.nn.softmax(x), ()),
     "dropout": lambda key, x: (jnp.where(jax.random.bernoulli(key, 0.5, x.shape), 2 * x, 0), ()),
     "batch_norm": _batch_norm,
+    "rms_norm": lambda key, x, weight: (_normalize(x) * weight, ()),
+    "layer_norm": lambda key, x, w, b: (_normalize(x - x.mean(-1, keepdims=True)) * w + b, ()),
+    "rope": _rope,
+    "cross_entropy": _cross_entropy,
 }
 
 
@@ -96,7 +116,8 @@ def run() -> Iterator[Comparison]:
             torch.compiler.reset()
             work = work_for(name, size)
             dy = normal(*work.output_shape, seed=9)
-            ours, eager = training_step(name, work, dy), torch_step(IN_TORCH[name], work, dy)
+            op = functools.partial(opbook.build(CHAPTERS[work.chapter])[name], **work.params)
+            ours, eager = (torch_step(f, work, dy) for f in (op, IN_TORCH[name]))
             compiled = {
                 "torch.compile": torch_step(torch.compile(IN_TORCH[name], dynamic=False), work, dy),
                 "jax.jit": jax_step(name, work, dy),
@@ -109,7 +130,7 @@ def run() -> Iterator[Comparison]:
             yield against(
                 "eager PyTorch",
                 theirs=timer("f()", f=eager),
-                target=1 / (1.1 if name == "softmax" else 1.3),
+                target=0.7,
             )
             rows = [against(peer, theirs=timer("f()", f=step)) for peer, step in compiled.items()]
-            yield dataclasses.replace(max(rows, key=lambda row: row.ratio), target=1)
+            yield dataclasses.replace(max(rows, key=lambda row: row.ratio), target=0.9)

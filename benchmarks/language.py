@@ -9,7 +9,7 @@ import torch
 from common import CHAPTERS
 from timing import Comparison, compare, once, peak_memory
 from torch.nn import functional
-from torch_peers import Step, against_quickest, layer_norm, rms_norm, rope, training, verify
+from torch_peers import Step, against_quickest, training, verify
 
 import opbook
 
@@ -21,26 +21,6 @@ def op(chapter: int, name: str) -> Any:
     return opbook.to_torch(opbook.build(CHAPTERS[chapter])[name])
 
 
-def norms() -> Iterator[Comparison]:
-    for size, rows in {"1M": 1024, "16M": 16384}.items():
-        (x, dy), (weight, bias) = torch.randn(2, rows, 1024), torch.randn(2, 1024)
-        heads, d_heads = (each.view(-1, 1024, 16, 64).transpose(1, 2) for each in (x, dy))
-        tables = dict(zip(("cos", "sin"), torch.randn(2, 1, 1024, 64), strict=True))
-        works: dict[str, tuple[Function, list[Any], Any, dict[str, Any]]] = {
-            "rms_norm": (rms_norm, [x, weight], dy, {}),
-            "layer_norm": (layer_norm, [x, weight, bias], dy, {}),
-            "rope": (rope, [heads], d_heads, tables),
-        }
-        for name, (peer, inputs, grad, fixed) in works.items():
-            torch.compiler.reset()
-            functions = op(7, name), peer, torch.compile(peer, dynamic=False)
-            ours, eager, compiled = (
-                training(functools.partial(f, **fixed), inputs, grad) for f in functions
-            )
-            yield against_quickest(f"{name}, {size}", ours, {EAGER: eager}, 0.7)
-            yield against_quickest(f"{name}, {size}", ours, {"torch.compile": compiled}, 1.0)
-
-
 def matmul() -> Iterator[Comparison]:
     a, b, dc = torch.randn(3, 1024, 1024)
     x, y, dz = a.numpy(), b.numpy(), dc.numpy()
@@ -48,7 +28,7 @@ def matmul() -> Iterator[Comparison]:
         EAGER: training(torch.matmul, [a, b], dc),
         "OpenBLAS": lambda: [x @ y, dz @ y.T, x.T @ dz],
     }
-    yield against_quickest("matmul, 1,024 cubed", training(op(8, "matmul"), [a, b], dc), peers, 1.2)
+    yield against_quickest("matmul, 1,024 cubed", training(op(8, "matmul"), [a, b], dc), peers, 1.0)
 
 
 def attention_step(is_ours: bool, length: int) -> Step:
@@ -58,15 +38,6 @@ def attention_step(is_ours: bool, length: int) -> Step:
         return training(functools.partial(op(9, "attention"), causal=True), inputs, dy)
     fused = functools.partial(functional.scaled_dot_product_attention, is_causal=True)
     return training(fused, inputs, dy)
-
-
-def cross_entropy() -> Iterator[Comparison]:
-    logits, labels = torch.randn(512, 49152), torch.randint(49152, [512])
-    ours, theirs = (
-        training(lambda z, f=f: f(z, labels), [logits], torch.tensor(0.5))
-        for f in (op(10, "cross_entropy"), functional.cross_entropy)
-    )
-    yield against_quickest("cross_entropy, 512 by 49,152", ours, {EAGER: theirs}, 0.7)
 
 
 def fused_loss_step(is_ours: bool) -> Step:
@@ -136,11 +107,9 @@ def int4() -> Iterator[Comparison]:
 
 
 def run() -> Iterator[Comparison]:
-    yield from norms()
     yield from matmul()
     ours, fused = attention_step(True, 1024), attention_step(False, 1024)
-    yield against_quickest("attention, length 1,024", ours, {"PyTorch's fused": fused}, 1.2)
-    yield from cross_entropy()
+    yield against_quickest("attention, length 1,024", ours, {"PyTorch's fused": fused}, 1.0)
     yield from scan()
     yield from int4()
     if torch.get_num_threads() > 1:

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 from common import CHAPTERS
 from scipy.special import softmax
-from timing import Comparison, compare, timer
+from timing import Comparison, compare, tenfold, timer
 
 import opbook
 from opbook import sim
@@ -54,25 +54,21 @@ def _programs() -> Iterator[Comparison]:
     _seconds([*SIMULATE, "1000"])
     yield compare("the same, cached", peer, lambda: _seconds([*SIMULATE, "1000"]), nvcc, 5)
 
-    threads = 2**24
+
+def _time_and_peak(threads: int) -> tuple[float, float]:
+    start = time.perf_counter()
     with subprocess.Popen([*SIMULATE, str(threads)], stdout=subprocess.PIPE) as process:
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0 and process.stdout and process.stdout.read() == b"3\n"
-    peak, arrays = usage.ru_maxrss * 1024, 4 * 4 * threads
-    yield Comparison(
-        "peak memory, 16M threads, checked",
-        "its four arrays",
-        peak,
-        arrays,
-        peak / arrays,
-        None,
-        "B",
-    )
+    return time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
 def run() -> Iterator[Comparison]:
     yield from _routes()
     yield from _programs()
+    yield from tenfold(
+        "the program, 16M threads", _time_and_peak(1_600_000), _time_and_peak(16_000_000)
+    )
     op = opbook.build(CHAPTERS[4]).softmax
     x = np.random.default_rng(0).normal(size=(64, 1024)).astype(np.float32)
     peer = timer("softmax(x, -1)", softmax=softmax, x=x)

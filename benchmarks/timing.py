@@ -4,7 +4,7 @@ import multiprocessing
 import statistics
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +55,13 @@ def compare(
     return Comparison(
         work, peer, medians[0], medians[1], statistics.median(a / b for a, b in pairs), target
     )
+
+
+def tenfold(work: str, small: Sequence[float], large: Sequence[float]) -> Iterator[Comparison]:
+    """Compare the time and the peak memory of two sizes. The aim allows for noise and caches."""
+    for (what, unit), a, b in zip([("time", "s"), ("peak memory", "B")], small, large, strict=True):
+        peer = "ten times the smaller"
+        yield Comparison(f"{work}: {what}", peer, b, 10 * a, b / (10 * a), 1.25, unit)
 
 
 def resident_bytes(field: str) -> int:

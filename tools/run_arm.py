@@ -55,7 +55,7 @@ def quoted(*words: object) -> str:
 
 def qemu(folder: Path) -> str:
     """Return its command. Debian 12's qemu aborts if a forked child starts a thread."""
-    program = folder / "qemu" / "bin" / "qemu-aarch64"
+    program = folder / "qemu" / "bin" / "qemu-execve-aarch64"
     if not program.exists():
         options = ["--quiet", "--yes", "--override-channels", "--channel=conda-forge"]
         prefix, package = f"--prefix={folder / 'qemu'}", "qemu-execve-aarch64>=10"

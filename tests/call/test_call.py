@@ -264,6 +264,7 @@ def test_a_kernel_refuses_an_index_out_of_range(arrays):
         arrays.take(np.ones(2), np.int64([2]))
 
 
+@pytest.mark.unemulated("it would take minutes")
 def test_more_than_two_to_the_31_elements(chapter):
     # Pages of zeros that are only read take no memory, so this needs just the 4 GiB of one result.
     x = np.zeros(2**31 + 70_001, np.float16)

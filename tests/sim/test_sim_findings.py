@@ -124,6 +124,7 @@ def test_every_marked_line_is_tested():
     assert set(LINES) == set(FAULTS)
 
 
+@pytest.mark.unemulated("there is no clang for Arm here")
 def test_clang_finds_the_same(route, monkeypatch, x):
     monkeypatch.setenv("CXX", "clang++")
     library = opbook.build(SOURCE, name="by_clang", device="sim")
