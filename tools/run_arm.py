@@ -124,15 +124,8 @@ def main(folder: Path, arguments: list[str]) -> int:
     os.environ["CXX"] = "c++"
     # nvcc runs natively too. It would look for Arm's copy of CUDA's headers, which are the same.
     os.environ["NVCC_APPEND_FLAGS"] = "--target-directory=x86_64-linux"
-    command = [
-        python,
-        "-m",
-        "pytest",
-        "-m",
-        "not thorough and not unemulated",
-        "--numprocesses=auto",
-    ]
-    return subprocess.run([*command, *(arguments or TESTS)], cwd=ROOT).returncode
+    options = ["-m=not thorough and not unemulated", "--numprocesses=auto", *(arguments or TESTS)]
+    return subprocess.run([python, "-m", "pytest", *options], cwd=ROOT).returncode
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ template <class T, class C = ComputeType<T>>
 void ForwardRow(const T* x, T* y, int64_t width) {
   const auto larger = [](C a, C b) { return a > b ? a : b; };
   const C top = VectorReduce<C>(width, -INFINITY, larger, [=](int64_t j) { return C(x[j]); });
+  PrefetchRow(x + width, width);  // The next row arrives while this one's powers are computed.
   const C sum = VectorSum<C>(width, [=](int64_t j) {
     const C power = Exp(x[j] - top);
     y[j] = power;
@@ -22,6 +23,7 @@ void ForwardRow(const T* x, T* y, int64_t width) {
 template <class T, class C = ComputeType<T>>
 void BackwardRow(const T* y, const T* dy, T* dx, int64_t width) {
   const C dot = VectorSum<C>(width, [=](int64_t j) { return C(y[j]) * dy[j]; });
+  PrefetchRow(y + width, width);
   for (int64_t j = 0; j < width; ++j) dx[j] = y[j] * (dy[j] - dot);
 }
 // [/row]

@@ -30,6 +30,7 @@ void Forward(const ForwardCall& call) {
       const T* x = input + row * width;
       T* y = output + row * width;
       const auto moments = MomentsOf<kCenters>(x, width, eps);
+      PrefetchRow(x + width, width);
       OPBOOK_SIMD
       for (int64_t j = 0; j < width; ++j) {
         const auto scaled = moments.Normalize(x[j]) * weight[j];
@@ -39,35 +40,25 @@ void Forward(const ForwardCall& call) {
   });
 }
 
-// Asks for kStep elements to be brought into the cache. It is harmless past an array's end.
-constexpr int64_t kStep = 64;
-template <class T>
-void Prefetch(const T* first) {
-  constexpr int kLine = 64 / sizeof(T);
-  for (int j = 0; j < kStep; j += kLine) __builtin_prefetch(first + j);
-}
-
 // [backward_row]
 // Writes one row of dx, and adds the row's share to the gradients of the weight and the bias.
 template <bool kCenters, class T, class C = ComputeType<T>>
 void BackwardRow(const T* x, const T* weight, const T* dy, int64_t width, double eps, T* dx,
                  C* d_weight, C* d_bias) {
+  PrefetchRow(dx, width);
   const Moments<C> moments = MomentsOf<kCenters>(x, width, eps);
+  PrefetchRow(x + width, width);
   const auto n = [=](int64_t j) { return moments.Normalize(x[j]); };
   const auto dn = [=](int64_t j) { return C(dy[j]) * weight[j]; };
   const C along_n = VectorSum<C>(width, [=](int64_t j) { return dn(j) * n(j); }) / width;
   const C along_ones = kCenters ? VectorSum<C>(width, dn) / width : 0;
-  for (int64_t begin = 0; begin < width; begin += kStep) {
-    Prefetch(x + width + begin);
-    Prefetch(dy + width + begin);
-    const int64_t end = std::min(begin + kStep, width);
-    OPBOOK_SIMD
-    for (int64_t j = begin; j < end; ++j) {
-      const C n_j = n(j), dy_j = dy[j], dn_j = dn(j);
-      d_weight[j] += dy_j * n_j;
-      if (kCenters) d_bias[j] += dy_j;
-      dx[j] = (dn_j - along_ones - n_j * along_n) * moments.inv_std;
-    }
+  PrefetchRow(dy + width, width);
+  OPBOOK_SIMD
+  for (int64_t j = 0; j < width; ++j) {
+    const C n_j = n(j), dy_j = dy[j], dn_j = dn(j);
+    d_weight[j] += dy_j * n_j;
+    if (kCenters) d_bias[j] += dy_j;
+    dx[j] = (dn_j - along_ones - n_j * along_n) * moments.inv_std;
   }
 }
 // [/backward_row]

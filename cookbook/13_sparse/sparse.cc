@@ -12,9 +12,8 @@ int64_t GrainFor(int64_t rows, int64_t work) { return 4 * kGrain * rows / (work 
 template <class T>
 OPBOOK_INLINE void Prefetch(Indices indices, int64_t entry, const T* dense, int64_t width,
                             int64_t count) {
-  constexpr int kAhead = 8, kPerLine = 64 / sizeof(T);
-  const T* row = dense + indices[std::min(entry + kAhead, indices.count - 1)] * width;
-  for (int64_t j = 0; j < count; j += kPerLine) __builtin_prefetch(row + j);
+  constexpr int kAhead = 8;
+  PrefetchRow(dense + indices[std::min(entry + kAhead, indices.count - 1)] * width, count);
 }
 
 // [row]
@@ -39,17 +38,7 @@ OPBOOK_INLINE void MultiplyRow(const Csr<T>& a, int64_t row, const T* dense, int
 
 template <class T, class C = ComputeType<T>>
 OPBOOK_INLINE C Dot(const T* x, const T* y, int64_t count) {
-  constexpr int kLanes = 16;
-  C lanes[kLanes] = {}, rest = 0;
-  int64_t j = 0;
-  for (; j + kLanes <= count; j += kLanes) {
-#pragma GCC unroll 1  // So that this is the loop which is vectorized.
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += C(x[j + lane]) * y[j + lane];
-  }
-  for (; j < count; ++j) rest += C(x[j]) * y[j];
-  for (int lane = 0; lane < 8; ++lane) lanes[lane] += lanes[lane + 8];
-  for (int lane = 0; lane < 4; ++lane) lanes[lane] += lanes[lane + 4];
-  return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]) + rest;
+  return VectorSum<C>(count, [=](int64_t j) { return C(x[j]) * y[j]; });
 }
 
 struct Cpu {

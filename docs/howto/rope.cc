@@ -19,7 +19,7 @@ static void Rotate(const ForwardCall& call, const TBlob& from, const TBlob& to, 
       // [/rows]
       // The next row may be far away, where the CPU would not think to look ahead.
       const T* next = source + offsets((row + 1 < end ? row + 1 : row) * width);
-      for (int64_t j = 0; j < width; j += 64 / sizeof(T)) __builtin_prefetch(next + j);
+      PrefetchRow(next, width);
       const int64_t angles = row % tokens * half;
       OPBOOK_SIMD
       for (int64_t j = 0; j < half; ++j) {

@@ -74,31 +74,56 @@ OPBOOK_INLINE T Sigmoid(T x) {
   return x < 0 ? small * large : large;
 }
 
+namespace detail {
+
+// Combines the first 2 * kHalf lanes pairwise, as a tree, so that each level is one vector step.
+template <int kHalf, class T, class Combine>
+OPBOOK_INLINE T CombineLanes(T* lanes, const Combine& combine) {
+#if !defined(__CUDACC__)
+#pragma GCC unroll 1  // Unrolled, it would not be vectorised.
+#endif
+  for (int i = 0; i < kHalf; ++i) lanes[i] = combine(lanes[i], lanes[i + kHalf]);
+  if constexpr (kHalf > 1) return CombineLanes<kHalf / 2>(lanes, combine);
+  return lanes[0];
+}
+
+}  // namespace detail
+
 // Combines term(0) ... term(count - 1), calling each once. `start` must change nothing when it is
 // combined, as 0 in a sum. A compiler may not reorder one running value, so this keeps several,
 // which it can vectorise. The order is the same on every machine.
 template <class T, class Combine, class Term>
 OPBOOK_INLINE T VectorReduce(int64_t count, T start, const Combine& combine, const Term& term) {
-  constexpr int kLanes = 16;
-  T total = start;
-  int64_t i = 0;
-  if (count >= kLanes) {
-    T lanes[kLanes];
-    for (T& lane : lanes) lane = start;
-    for (; i + kLanes <= count; i += kLanes) {
-      OPBOOK_SIMD
-      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = combine(lanes[lane], term(i + lane));
-    }
-    for (const T lane : lanes) total = combine(total, lane);
+  constexpr int kLanes = 64;
+  if (count < 16) {
+    T total = start;
+    for (int64_t i = 0; i < count; ++i) total = combine(total, term(i));
+    return total;
   }
-  for (; i < count; ++i) total = combine(total, term(i));
-  return total;
+  T lanes[kLanes];
+  for (T& lane : lanes) lane = start;
+  int64_t i = 0;
+  const auto step = [&](int64_t width) {
+    OPBOOK_SIMD
+    for (int64_t lane = 0; lane < width; ++lane) lanes[lane] = combine(lanes[lane], term(i + lane));
+  };
+  for (; i + kLanes <= count; i += kLanes) step(kLanes);
+  step(count - i);
+  return detail::CombineLanes<kLanes / 2>(lanes, combine);
 }
 
 // term(0) + ... + term(count - 1), added up as T.
 template <class T, class Term>
 OPBOOK_INLINE T VectorSum(int64_t count, const Term& term) {
   return VectorReduce<T>(count, 0, [](T a, T b) { return a + b; }, term);
+}
+
+// Asks for a row to be brought into the cache, and does not wait. After its first 4 KB the CPU
+// reads ahead by itself. It is harmless past an array's end.
+template <class T>
+[[gnu::always_inline]] inline void PrefetchRow(const T* row, int64_t width) {
+  constexpr int64_t kPerLine = 64 / sizeof(T), kMost = 4096 / sizeof(T);
+  for (int64_t j = 0; j < width && j < kMost; j += kPerLine) __builtin_prefetch(row + j);
 }
 
 }  // namespace opbook

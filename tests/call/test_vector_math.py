@@ -32,6 +32,12 @@ def test_error_of_exp_and_sigmoid(tuned, dtype, low, high):
         assert (np.abs(op(x) - exact) / np.spacing(exact.astype(dtype))).max() < bound
 
 
+def test_a_reduction_of_any_length_takes_each_term_once(tuned):
+    for count in range(200):
+        x = np.random.default_rng(count).integers(-99, 9, count).astype(np.float32)
+        assert tuned.reduce(x).tolist() == [x.sum(), x.max(initial=-np.inf), count]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_exp_and_sigmoid_at_the_extremes(tuned, dtype):
     x = np.tile(np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 800, -800, 0], dtype), 5)

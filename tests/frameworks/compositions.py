@@ -109,7 +109,7 @@ def main(framework, count):
             theirs = theirs if transform == "compile" else transforms[transform](theirs)
         expected = theirs(x)
         try:
-            assert_close(ours(x), expected, 1e-9)
+            assert_close(ours(x) + x, expected + x, 1e-9)  # NumPy refuses PyTorch's lazy zeros.
             outcomes["right"] += 1
         except Exception as error:
             is_refusal = re.search(REFUSALS, str(error))

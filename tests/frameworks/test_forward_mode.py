@@ -117,3 +117,13 @@ def test_a_rerun_may_round_otherwise_in_another_batch():
     op, x = python_scale(forward=forward)[0], torch.tensor(normal((2, 3))).float()
     each = torch.vmap(torch.func.grad(lambda weight, x: op(x, weight).sum()), (None, 0))
     assert_close(each(torch.ones(3), x), x)
+
+
+def test_forward_over_reverse_inside_torch_compile(chapter):
+    def second(f):
+        gradient = torch.func.grad(lambda x: f(x).sin().sum())
+        return lambda x: torch.func.jvp(gradient, (x,), (x.cos(),))[1]
+
+    swiglu, x = opbook.to_torch(chapter.swiglu), torch.tensor(normal(5))
+    compiled = torch.compile(second(lambda x: swiglu(x, x)), backend="aot_eager")
+    assert_close(compiled(x), second(lambda x: x * x * x.sigmoid())(x), 1e-10)

@@ -104,8 +104,11 @@ def test_a_saved_model_runs_from_a_folder_that_has_moved_and_bad_ones_are_refuse
 
 def test_another_librarys_op_of_the_same_name_is_not_run(tmp_path):
     other = shutil.copy(HOWTO / "soft_shrink.cc", tmp_path / "other.cc")
-    model = export(howto("soft_shrink"), normal(3))
-    with pytest.raises(RuntimeError, match="opbook.soft_shrink:soft_shrink.* is not a registered"):
+    shrink = opbook.build(HOWTO / "soft_shrink.cc").shrink_kernel
+    model = export(lambda x: shrink(x, threshold=0.5), normal(3))
+    with pytest.raises(
+        RuntimeError, match="opbook.soft_shrink:shrink_kernel.* is not a registered"
+    ):
         run(model, [library_for(other)])
     assert run(model, [library_for(other, "--name=soft_shrink")], [np.zeros(2)])[0][0].shape == (2,)
 

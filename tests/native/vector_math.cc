@@ -1,6 +1,9 @@
 // Each function that a formula may call, and the half conversions, alone.
 #include <opbook/op.h>
 
+#include <algorithm>
+#include <vector>
+
 using namespace opbook;
 
 #define FUNCTION(name)                                       \
@@ -41,3 +44,21 @@ OPBOOK_REGISTER_OP(narrow)
     .add_input("like", kHalves)
     .add_output("y", kHalves)
     .set_forward(Cast);
+
+// The sum of x, its largest element, and how many terms were asked for.
+static void Reduce(const ForwardCall& call) {
+  const float* x = call.inputs[0].dptr<float>();
+  float* y = call.outputs[0].dptr<float>();
+  const int64_t count = call.inputs[0].Size();
+  const auto larger = [](float a, float b) { return a > b ? a : b; };
+  std::vector<int> calls(count);
+  y[0] = VectorSum<float>(count, [&](int64_t i) { return ++calls[i], x[i]; });
+  y[1] = VectorReduce<float>(count, -INFINITY, larger, [=](int64_t i) { return x[i]; });
+  y[2] = std::count(calls.begin(), calls.end(), 1);
+  PrefetchRow(x + count, 1 << 30);
+}
+
+OPBOOK_REGISTER_OP(reduce)
+    .add_input("x", DType::kFloat32, "(n)")
+    .add_output("y", DType::kFloat32, "(3)")
+    .set_forward(Reduce);

@@ -31,8 +31,11 @@ def results_of(case):
     return run, [tf.constant(x) for x in case.inputs + case.rest]
 
 
-def free_sizes(tensors):
-    return [tf.TensorSpec([None] * x.ndim, x.dtype) for x in tensors]
+def free_sizes(case, tensors):
+    specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in tensors]
+    if case.op.name == "roi_align_py":  # Its infer_shape takes only boxes of five numbers.
+        specs[1] = tf.TensorSpec([None, 5], tensors[1].dtype)
+    return specs
 
 
 def eager(case, folder):
@@ -42,7 +45,7 @@ def eager(case, folder):
 
 def traced(case, folder):
     run, tensors = results_of(case)
-    return tf.function(run, free_sizes(tensors), autograph=False)(*tensors), case.on_numpy()
+    return tf.function(run, free_sizes(case, tensors), autograph=False)(*tensors), case.on_numpy()
 
 
 def saved(case, folder):
@@ -50,7 +53,7 @@ def saved(case, folder):
     tensors, module, count = results_of(case)[1], tf.Module(), len(case.inputs)
     op = opbook.to_tensorflow(case.op)
     module.f = tf.function(
-        lambda *xs: op(*xs, **case.keywords), free_sizes(tensors), autograph=False
+        lambda *xs: op(*xs, **case.keywords), free_sizes(case, tensors), autograph=False
     )
     tf.saved_model.save(module, str(folder))
     loaded = tf.saved_model.load(str(folder))
@@ -122,6 +125,14 @@ def test_a_size_from_the_data_and_static_shapes():
         return kept
 
     assert f([[0, 0, 1, 1], [5, 5, 6, 6]], [1, 2]).numpy().tolist() == [1, 0]
+
+
+def test_a_python_op_asks_for_a_size_that_it_cannot_do_without():
+    case = cases()["roi_align_py"]
+    run, tensors = results_of(case)
+    specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in tensors]
+    with raises(NotImplementedError, "roi_align_py", "tf.ensure_shape"):
+        tf.function(run, specs, autograph=False)(*tensors)
 
 
 def test_a_written_argument_comes_back_and_the_tensor_is_unchanged():

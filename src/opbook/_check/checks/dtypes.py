@@ -35,6 +35,7 @@ _FLIPPED = 0.01  # In a long array, rounding may push this share of the elements
 _CAUSES = {
     "plain": "the kernel for {} differs, or loses digits by cancellation",
     "long": "a sum or another running value is kept in {}. Keep it in a wider type",
+    "range": "a value on the way is too large for {}. Compute it in a wider type",
     "large": "{} overflows on the way to a modest result. Before exp, subtract the maximum",
     "mean": "digits of {} are lost by cancellation, as in E[x * x] - E[x] ** 2. Subtract first",
 }
@@ -78,6 +79,18 @@ def _backward_noise(session: Session, run: Run, name: str) -> Array:
     return noise + typical(noise)
 
 
+def _drift(session: Session, truth: Run, name: str, eps: float) -> Array | float:
+    """Say how far a result moves when every input is rounded the same way.
+
+    That is how a long sum's own rounding moves what follows it. Random roundings would cancel.
+    """
+    other = session.runner.attempt(session.mapped(truth.case, "", partial(np.multiply, 1 + eps)))
+    if other is None or other.results()[name].shape != truth.results()[name].shape:
+        return 0.0
+    move = magnitude(other.results()[name] - truth.results()[name])
+    return move + typical(move)
+
+
 def _problem(
     session: Session, trial: _Trial, truth: Run, run: Run, name: str, dtype: np.dtype[Any]
 ) -> tuple[str | None, bool]:
@@ -102,6 +115,9 @@ def _problem(
     problem = difference(name, got, want, tolerance, judged)
     if problem:
         tolerance = tolerance + SHAKES * session.sensitivity(truth, epsilon(dtype))[name]
+        problem = difference(name, got, want, tolerance, judged)
+    if problem and trial.kind == "long" and not is_half:
+        tolerance = tolerance + _NOISES * _drift(session, truth, name, epsilon(dtype))
         problem = difference(name, got, want, tolerance, judged)
     if problem and is_long_gradient and count_finite([got]) == got.size:
         tolerance = tolerance + _NOISES * _backward_noise(session, run, name)
@@ -154,7 +170,7 @@ def _compare(
             has_judged |= is_judged
             if problem:
                 is_overflow = trial.kind == "long" and count_finite([got]) < got.size
-                cause = _CAUSES["plain" if is_overflow else trial.kind].format(dtype)
+                cause = _CAUSES["range" if is_overflow else trial.kind].format(dtype)
                 detail = f"{narrow.where}{problem}, against {expected[name].dtype}"
                 return failed("dtypes", detail, cause, name)
     return passed("dtypes", "") if has_judged else None

@@ -19,7 +19,8 @@ _EXAMPLE_SIZE = 24
 
 
 def dtype_of(tensor: Any) -> np.dtype[Any]:
-    return np.dtype(tensor.dtype.as_numpy_dtype)
+    dtype: np.dtype[Any] = np.dtype(tensor.dtype.as_numpy_dtype)
+    return dtype
 
 
 def abstract_of(tensor: Any) -> AbstractArray:
@@ -58,7 +59,8 @@ def _static_results(call: HostCall, operands: Sequence[Any]) -> list[Any]:
         if spec and (spec.shape is None or spec.dtype is None):
             raise NotImplementedError(
                 f"{call.signature.name}: TensorFlow must know the rank and dtype of {output.name} "
-                "beforehand"
+                "beforehand, and the op could not infer them. Give the inputs' fixed sizes, in "
+                "input_signature or with tf.ensure_shape"
             )
     every = [*outputs, *(inputs[i] for i in call.new_aux)]
     return [spec for spec, is_given in zip(every, call.has_result, strict=True) if is_given]

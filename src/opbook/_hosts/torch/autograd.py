@@ -52,7 +52,8 @@ def apply(
                 f"{call.signature.name}: torch.export cannot record an op inside vmap or another "
                 "transform of torch.func. Call it on the whole batch, or use torch.compile"
             )
-        results = _Transformable.apply(call.whole, context, device, *operands)
+        with internals.in_forward_mode_if_under_jvp():
+            results = _Transformable.apply(call.whole, context, device, *operands)
     elif internals.is_jit_tracing():  # It can save an operator, but not a Python Function.
         results = library.run(call.whole, operands, device)
     elif is_recorded(operands) or internals.is_in_forward_mode():

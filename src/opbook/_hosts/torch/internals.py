@@ -34,7 +34,8 @@ backward_pass_id = torch._C._current_graph_task_id
 is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 
-_DIFFERENTIATING = (_functorch.TransformType.Grad, _functorch.TransformType.Jvp)
+_JVP = _functorch.TransformType.Jvp
+_DIFFERENTIATING = (_functorch.TransformType.Grad, _JVP)
 _top_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _Region = checkpointing._CheckpointFrame
 _FIRST_RUN = checkpointing.CheckpointFunction.forward.__code__
@@ -58,6 +59,12 @@ def at_forward_level(level: int) -> Iterator[None]:
         yield
     finally:
         forward_ad._current_level = before
+
+
+def in_forward_mode_if_under_jvp() -> contextlib.AbstractContextManager[None]:
+    """A backward pass in such a graph is not at any level that Dynamo saw."""
+    is_under = any(level.key() == _JVP for level in _functorch.get_interpreter_stack())
+    return at_forward_level(0 if is_under else forward_level())
 
 
 def is_transform_differentiating() -> bool:
