@@ -127,10 +127,12 @@ def run() -> Iterator[Comparison]:
             against = functools.partial(
                 compare, f"{name}, {label}", ours=timer("f()", f=ours), rounds=7
             )
-            yield against(
-                "eager PyTorch",
-                theirs=timer("f()", f=eager),
-                target=0.7,
-            )
+            yield against("eager PyTorch", theirs=timer("f()", f=eager), target=0.7)
             rows = [against(peer, theirs=timer("f()", f=step)) for peer, step in compiled.items()]
             yield dataclasses.replace(max(rows, key=lambda row: row.ratio), target=0.9)
+            if name in (
+                "softmax",
+                "layer_norm",
+            ):  # PyTorch has fused these, so memory is the limit.
+                x, g = torch.tensor(work.inputs[0]), torch.tensor(dy)
+                yield against("moving the bytes", theirs=timer("x * 2, x * g", x=x, g=g))

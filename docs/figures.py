@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SAVED = json.loads((ROOT / "benchmarks" / "results.json").read_text())
 GPU_RESULTS = ROOT / "benchmarks" / "gpu_results.json"
 Row = dict[str, Any]
+_FLOORS = ("np.copyto", "moving the bytes")  # These do not do the work, and so are no rivals.
 
 
 def _amount(value: float, unit: str) -> str:
@@ -40,9 +41,9 @@ def machines() -> None:
 
 def losses() -> list[Row]:
     """Where a peer is quicker, or an aim is missed. The other suites have no rival for a peer."""
-    rivals = rows_of(
-        "edit_loop", "calls", "hosts", "kernels", "activations", "specialists", "fusion", "language"
-    )
+    kernels = rows_of("kernels", "activations", "specialists", "fusion", "language", "sparsity")
+    rivals = [*rows_of("edit_loop", "calls", "hosts"), *kernels]
+    rivals = [row for row in rivals if row["peer"] not in _FLOORS]
     return [
         row
         for row in SAVED["results"]
@@ -102,13 +103,13 @@ def shipped_bugs() -> Any:
 
 def plot() -> None:
     """A panel for each number of threads, and in it a line for each op and size."""
-    rows = [row for row in rows_of("kernels", "specialists") if row["peer"] != "np.copyto"]
+    rows = [row for row in rows_of("kernels", "specialists") if row["peer"] not in _FLOORS]
     works = list(dict.fromkeys(row["work"] for row in rows))
     counts = sorted({row["threads"] for row in rows})
     figure, panels = plt.subplots(
         1,
         len(counts),
-        figsize=(8.5, 4.8),
+        figsize=(8.5, 5.6),
         sharex=True,
         sharey=True,
         squeeze=False,

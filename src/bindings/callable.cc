@@ -39,7 +39,8 @@ class Callable {
       : op_(op), nodes_(op, instance), is_instance_(instance) {
     for (int i = 0; i < kNumKeywords; ++i) slots_[kKeywords[i]] = -1 - i;
     for (size_t i = 0; i < op.params.size(); ++i) {
-      slots_[py::str(op.params[i].keyword)] = i;
+      keywords_.push_back(Steal(PyUnicode_InternFromString(op.params[i].keyword.c_str())));
+      slots_[keywords_.back()] = i;
       if (instance) fixed_params_.push_back(FromValue(instance->values()[i]));
     }
   }
@@ -96,6 +97,9 @@ class Callable {
 
   // A parameter's index, or -1 - Keyword.
   long SlotOf(PyObject* name) const {
+    for (size_t i = 0; i < keywords_.size(); ++i) {
+      if (keywords_[i].ptr() == name) return static_cast<long>(i);
+    }
     PyObject* slot = PyDict_GetItemWithError(slots_.ptr(), name);
     return slot ? PyLong_AsLong(slot) : kNoSlot;
   }
@@ -272,6 +276,7 @@ class Callable {
   const Op& op_;
   NodeCache nodes_;
   py::dict slots_;
+  std::vector<py::object> keywords_;  // of the parameters, interned as those in source code are
   bool is_instance_;
   std::vector<py::object> fixed_params_;
   std::shared_ptr<State> state_;

@@ -103,7 +103,9 @@ const Attribute* Op::Find(std::string_view attribute, std::string_view device) c
 }
 
 const Attribute& Op::Kernel(const char* device) const {
-  const Attribute* kernel = std::strcmp(device, "cpu") ? FindKernel(*this, device) : cpu_kernel;
+  // Every call comes here, and strcmp would be a twentieth of a small one's time.
+  const bool is_cpu = device[0] == 'c' && device[1] == 'p' && device[2] == 'u' && !device[3];
+  const Attribute* kernel = is_cpu ? cpu_kernel : FindKernel(*this, device);
   if (kernel) return *kernel;
   std::vector<std::string> devices;
   for (const Attribute& known : attributes) {
