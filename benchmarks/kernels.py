@@ -133,6 +133,6 @@ def run() -> Iterator[Comparison]:
             if name in (
                 "softmax",
                 "layer_norm",
-            ):  # PyTorch has fused these, so memory is the limit.
+            ):  # PyTorch fuses these too.
                 x, g = torch.tensor(work.inputs[0]), torch.tensor(dy)
                 yield against("moving the bytes", theirs=timer("x * 2, x * g", x=x, g=g))

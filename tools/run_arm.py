@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = {
-    "micromamba": "micromamba",
+    "qemu-aarch64-static": "qemu-user-static",
     "aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu",
     "mmdebstrap": "mmdebstrap",
     "cmake": "cmake",
@@ -40,6 +40,10 @@ if [ -f "$output" ] && readelf --program-headers "$output" 2>&1 | grep -q INTERP
   mv "$output" "$output.aarch64" && cp {launcher} "$output"
 fi
 """
+ADDR2LINE = """
+for word; do shift; [ -f "$word.aarch64" ] && word=$word.aarch64; set -- "$@" "$word"; done
+exec aarch64-linux-gnu-addr2line "$@"
+"""
 
 
 def script(path: Path, text: str) -> Path:
@@ -54,13 +58,8 @@ def quoted(*words: object) -> str:
 
 
 def qemu(folder: Path) -> str:
-    """Return its command. Debian 12's qemu aborts if a forked child starts a thread."""
-    program = folder / "qemu" / "bin" / "qemu-execve-aarch64"
-    if not program.exists():
-        options = ["--quiet", "--yes", "--override-channels", "--channel=conda-forge"]
-        prefix, package = f"--prefix={folder / 'qemu'}", "qemu-execve-aarch64>=10"
-        subprocess.run(["micromamba", "create", *options, prefix, package], check=True)
-    return quoted(program, "-L", folder / "system")
+    """Return its command. A qemu that is built with plugins aborts if a fork starts a thread."""
+    return quoted("qemu-aarch64-static", "-L", folder / "system")
 
 
 def make_compilers(folder: Path) -> None:
@@ -68,6 +67,7 @@ def make_compilers(folder: Path) -> None:
     for name, cross in [("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")]:
         text = COMPILER.format(compiler=f"aarch64-linux-gnu-{cross}", launcher=launcher)
         script(folder / "venv" / "bin" / name, text)
+    script(folder / "venv" / "bin" / "addr2line", ADDR2LINE)
 
 
 def make_python(folder: Path) -> Path:

@@ -28,10 +28,10 @@ jobs:
           python-version: |
             3.15
             3.11
-      - if: matrix.task == 'frameworks' || matrix.task == 'arm'
+      - if: matrix.task == 'frameworks'
         uses: mamba-org/setup-micromamba@v2
       - if: matrix.task == 'arm'
         run: |
           sudo apt-get update
-          sudo apt-get install -y g++-aarch64-linux-gnu mmdebstrap debian-archive-keyring
+          sudo apt-get install -y qemu-user-static g++-aarch64-linux-gnu mmdebstrap debian-archive-keyring
       - run: ./nox -s $TASK

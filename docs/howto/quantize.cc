@@ -14,7 +14,9 @@ static void Quantize(const ForwardCall& call) {
       call.outputs[1].Size(), OPBOOK_LAMBDA(int64_t row) {
         const T* values = x + row * width;
         float top = 1e-12f;  // so that a row of zeros has a scale
-        for (int64_t j = 0; j < width; ++j) top = fmaxf(top, fabsf(values[j]));
+        for (int64_t j = 0; j < width; ++j) {
+          if (fabsf(values[j]) > top) top = fabsf(values[j]);
+        }
         scales[row] = top / kLargest;
         for (int64_t j = 0; j < width; ++j) codes[row * width + j] = values[j] / scales[row];
       });
