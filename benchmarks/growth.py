@@ -13,9 +13,8 @@ import opbook
 SIZES = dict.fromkeys(["quadratic", "swiglu", "softmax", "dropout", "batch_norm"], 2**24)
 SIZES |= {"nearest_distance": 1_000_000, "roi_align": 1024}
 SIZES |= dict.fromkeys(LANGUAGE_OPS, 2**24)
-SIZES |= dict.fromkeys(
-    ["matmul", "attention", "linear_cross_entropy", "int4_linear", "spmm"], 2**20
-)
+SIZES |= dict.fromkeys(["matmul", "linear_cross_entropy", "int4_linear", "spmm"], 2**20)
+SIZES["attention"] = 2**22  # At 1M its arrays would fit in the L3 cache.
 
 
 def _measure(name: str, size: int) -> tuple[float, float]:

@@ -71,6 +71,7 @@ def work(suite: str, threads: int) -> None:
 def measure(suite: str, threads: int) -> list[dict[str, Any]]:
     # Without huge pages most of PyTorch's time on large arrays would be page faults.
     variables = os.environ | {"OMP_NUM_THREADS": str(threads), "THP_MEM_ALLOC_ENABLE": "1"}
+    variables["OPENBLAS_THREAD_TIMEOUT"] = "22"  # Or its idle threads would spin through our turn.
     if _core.cpu_isa() == "x86-64-v4":  # On a CPU that it does not know, OpenBLAS takes AVX2.
         variables["OPENBLAS_CORETYPE"] = "SkylakeX"
     command, rows = [sys.executable, __file__, suite, f"--worker={threads}"], []

@@ -4,6 +4,7 @@
 #include <opbook/op.h>
 
 #include <algorithm>
+#include <vector>
 
 // Sees any array as (outer, count, inner), with the channels in the middle.
 class Channels {
@@ -18,28 +19,26 @@ class Channels {
   // How many elements each channel has.
   int64_t size() const { return outer_ * inner_; }
 
-  // sums[c] = the sum of term(i, c) over the elements i of channel c. One thread adds up each
-  // channel, in one order, so the result does not depend on how many threads there are.
+  // sums[c] = the sum of term(i, c) over the elements i of channel c. The outer axis is cut into
+  // chunks, so that each thread reads a long run of memory. They do not depend on how many threads
+  // there are, and so neither does the result.
   template <class Term>
   void Sum(double* sums, const Term& term) const {
-    const int64_t grain =
-        std::max<int64_t>(opbook::kGrain / std::max<int64_t>(size(), 1), inner_ == 1 ? 16 : 1);
-    ctx_.ParallelFor(count_, grain, [&](int64_t begin, int64_t end) {
-      const Term local = term;
-      std::fill(sums + begin, sums + end, 0);
-      for (int64_t row = 0; row < outer_ * count_; row += count_) {
-        if (inner_ == 1) {
-          OPBOOK_SIMD
-          for (int64_t c = begin; c < end; ++c) sums[c] += local(row + c, c);
-        } else {
-          for (int64_t c = begin; c < end; ++c) {
-            const int64_t first = (row + c) * inner_;
-            sums[c] +=
-                opbook::VectorSum<double>(inner_, [&](int64_t k) { return local(first + k, c); });
-          }
+    const int64_t chunks = std::max<int64_t>(std::min({size() / 1024, outer_, int64_t{32}}), 1);
+    std::vector<double> partial(chunks * count_);
+    const int64_t grain = opbook::kGrain / (size() / chunks + 1) + 8;
+    ctx_.ParallelFor(chunks * count_, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t chunk = begin / count_; chunk * count_ < end; ++chunk) {
+        const int64_t at = chunk * count_;
+        for (int64_t row = chunk * outer_ / chunks; row < (chunk + 1) * outer_ / chunks; ++row) {
+          AddRow(row, std::max(begin, at) - at, std::min(end - at, count_), &partial[at], term);
         }
       }
     });
+    std::fill_n(sums, count_, 0);
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      for (int64_t c = 0; c < count_; ++c) sums[c] += partial[chunk * count_ + c];
+    }
   }
 
   // Calls body(i, c) for every element i, with its channel c.
@@ -64,6 +63,21 @@ class Channels {
   }
 
  private:
+  // Adds one index of the outer axis to the sums of the channels from `begin` to `end`.
+  template <class Term>
+  void AddRow(int64_t row, int64_t begin, int64_t end, double* sums, const Term term) const {
+    const int64_t at = row * count_, inner = inner_;
+    if (inner == 1) {
+      OPBOOK_SIMD
+      for (int64_t c = begin; c < end; ++c) sums[c] += term(at + c, c);
+    } else {
+      for (int64_t c = begin; c < end; ++c) {
+        const int64_t first = (at + c) * inner;
+        sums[c] += opbook::VectorSum<double>(inner, [&](int64_t k) { return term(first + k, c); });
+      }
+    }
+  }
+
   const opbook::OpContext& ctx_;
   int64_t outer_, count_, inner_;
 };

@@ -22,14 +22,11 @@ OPBOOK_INLINE float Exp(float x) {
   const float shifted = x * 0x1.715476p0f + 0x1.8p23f;
   const float k = shifted - 0x1.8p23f;
   const float r = (x - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f;  // ln 2, in two parts
-  float series = 1.0f / 5040;
-  series = series * r + 1.0f / 720;
-  series = series * r + 1.0f / 120;
-  series = series * r + 1.0f / 24;
-  series = series * r + 1.0f / 6;
-  series = series * r + 0.5f;
-  series = series * r + 1.0f;
-  series = series * r + 1.0f;
+  const float square = r * r;  // Terms are taken in pairs, so that fewer steps wait on each other.
+  float series = r * (1.0f / 5040) + 1.0f / 720;
+  series = series * square + (r * (1.0f / 120) + 1.0f / 24);
+  series = series * square + (r * (1.0f / 6) + 0.5f);
+  series = series * square + r + 1.0f;
   const uint32_t both = detail::BitCast<uint32_t>(shifted) - 0x4b400000u + 2 * 127;
   const uint32_t half = both >> 1;
   return series * detail::BitCast<float>(half << 23) * detail::BitCast<float>((both - half) << 23);
