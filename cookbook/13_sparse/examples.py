@@ -38,11 +38,9 @@ def adagrad_rows(
 
 normal, ids = np.random.default_rng(0).normal, np.array([[3, 0, 3], [1, 3, 0]])
 # Row 0 is not sorted, row 1 is empty, and row 2 has a column twice.
-pattern = {
-    "indices": np.array([3, 0, 1, 3, 1, 0, 1, 2, 3, 2, 4]),
-    "indptr": np.array([0, 2, 2, 5, 9, 11]),
-}
-product = {"values": normal(size=11), "dense": normal(size=(6, 3)), **pattern, "reference": spmm}
+indices = np.array([3, 0, 1, 3, 1, *range(8), *range(1, 9), *range(9)])
+pattern = {"indices": indices, "indptr": np.array([0, 2, 2, 5, 13, 21, 30])}
+product = {"values": normal(size=30), "dense": normal(size=(10, 3)), **pattern, "reference": spmm}
 lookup = {"weight": normal(size=(5, 4)), "ids": ids, "reference": embedding}
 table = {"weight": normal(size=(5, 4)), "history": normal(size=(5, 4)) ** 2, "lr": 0.5}
 step = {"grad": normal(size=(2, 4)), "rows": np.array([1, 4]), "reference": adagrad_rows}
