@@ -157,7 +157,7 @@ def sanitizers(session: nox.Session, sanitize: str) -> None:
         "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0:"
         f"suppressions='{ROOT / 'tests' / 'tsan_suppressions.txt'}'",
         "OPENBLAS_NUM_THREADS": "1",  # TSan cannot see how NumPy's own threads wait.
-        "OPBOOK_SIM_ROUTE": "source",  # nvcc cannot take a CXX of several words.
+        "OPBOOK_SIM_ROUTE": "source",  # nvcc cannot take this CXX.
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     options = [

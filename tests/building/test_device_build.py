@@ -251,3 +251,11 @@ def test_an_op_states_the_least_architecture_that_it_needs(tmp_path, monkeypatch
     monkeypatch.setattr(driver, "local_architectures", lambda: [89])
     kernels = opbook.cuda.kernel_resources(opbook.build(folder, device="cuda"))
     assert [kernel.architecture for kernel in kernels] == ["sm_89"]
+
+
+def test_nvcc_looks_past_a_launcher_such_as_ccache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "env g++")
+    (tmp_path / "fill.cc").write_text(REGISTER)
+    (tmp_path / "value.cuh").write_text("constexpr double kValue = 7;")
+    (tmp_path / "fill.cu").write_text(EXTEND)
+    assert len(opbook.cuda.kernel_resources(opbook.build(tmp_path, device="cuda"))) == 1

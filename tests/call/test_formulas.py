@@ -114,6 +114,7 @@ def test_every_function_is_right_on_parameters_and_literals(place):
     assert library.own_function(one, which=0, d=-2.5).tolist() == [-17.5]
 
 
+@pytest.mark.unsanitized("nvcc cannot take its CXX")
 @pytest.mark.unemulated("there is no CUDA runtime for Arm here")
 def test_functions_of_plain_numbers_compile_for_a_gpu(capfd):
     library = opbook.build(NATIVE / "plain_numbers.cc", flags=STRICT, device="cuda")

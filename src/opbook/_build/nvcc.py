@@ -115,6 +115,8 @@ class Nvcc:
                 f"nvcc cannot compile a file with a quote in its path: {source.path!r}"
             )
         compiler, *options = self.host.command
+        while options and not options[0].startswith(("-", "@")):  # A launcher, such as ccache.
+            compiler, *options = options
         includes = [f"-I{folder}" for folder in project.include_dirs]
         ours = [flag for flag in project.flags if not flag.startswith(("-std=", "-fsanitize"))]
         unique = ["-fno-gnu-unique"] * self.host.is_gcc

@@ -89,7 +89,7 @@ def _flags(project: Project, toolchain: Toolchain, support: Support, is_watched:
     flags = [flag for flag in flags if not flag.startswith(("-fsanitize", "-flto", "-O", "-g"))]
     flags += [*plain, "-gdwarf-4", "-g1", "-U_FORTIFY_SOURCE"]
     flags += ["-fno-builtin-memcpy", "-fno-builtin-memset"]
-    flags += ["-fno-sanitize=all"]  # CXX may name one too.
+    flags += ["-fno-sanitize=all", "-fsanitize-recover=all"]  # CXX may name one too.
     flags += [f"-fsanitize=thread,{bounds},integer-divide-by-zero"]
     return [*flags, "-DOPBOOK_SIMULATOR=1", "-DOPBOOK_DETAIL_DEVICE_ONLY"]
 
