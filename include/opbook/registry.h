@@ -24,6 +24,7 @@ namespace opbook {
 #if defined(__CUDACC__)
 constexpr const char* kAllDevices = "cpu,cuda";
 #else
+// In place of "cpu" or "cuda": the function serves both. The build for a GPU adds "cuda" to this.
 constexpr const char* kAllDevices = "cpu";
 #endif
 

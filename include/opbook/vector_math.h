@@ -7,16 +7,18 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 namespace opbook {
 
-// e^x = 2^k * e^r, where k is the integer nearest x / ln 2 and e^r is a Taylor series. Adding
-// 1.5 * 2^23 rounds to an integer and leaves k in the low bits. 2^k is applied in two halves, so
-// that results which overflow or are subnormal come out right.
+// e^x, to within 1.5 units in the last place.
 OPBOOK_INLINE float Exp(float x) {
 #if defined(__CUDA_ARCH__) || defined(OPBOOK_SIMULATOR) || defined(__FAST_MATH__)
   return ::expf(x);
 #else
+  // e^x = 2^k * e^r, where k is the integer nearest x / ln 2 and e^r is a Taylor series. Adding
+  // 1.5 * 2^23 rounds to an integer and leaves k in the low bits. 2^k is applied in two halves, so
+  // that results which overflow or are subnormal come out right.
   x = x > 89.0f ? 89.0f : x;
   x = x < -104.0f ? -104.0f : x;
   const float shifted = x * 0x1.715476p0f + 0x1.8p23f;
@@ -87,10 +89,14 @@ OPBOOK_INLINE T CombineLanes(T* lanes, const Combine& combine) {
 }  // namespace detail
 
 // Combines term(0) ... term(count - 1), calling each once. `start` must change nothing when it is
-// combined, as 0 in a sum. A compiler may not reorder one running value, so this keeps several,
-// which it can vectorise. The order is the same on every machine.
+// combined, as 0.0f in a sum. A compiler may not reorder one running value, so this keeps several,
+// which it can vectorise. So `combine` must be associative and commutative: an argmax has to break
+// ties by index. The order is the same on every machine.
 template <class T, class Combine, class Term>
 OPBOOK_INLINE T VectorReduce(int64_t count, T start, const Combine& combine, const Term& term) {
+  static_assert(
+      !std::is_integral_v<T> || !std::is_floating_point_v<std::decay_t<decltype(term(count))>>,
+      "the start is an integer, which would truncate the terms. Write VectorReduce<float>");
   constexpr int kLanes = 64;
   if (count < 16) {
     T total = start;
@@ -109,10 +115,12 @@ OPBOOK_INLINE T VectorReduce(int64_t count, T start, const Combine& combine, con
   return detail::CombineLanes<kLanes / 2>(lanes, combine);
 }
 
-// term(0) + ... + term(count - 1), added up as T.
+// term(0) + ... + term(count - 1), added up as T, or as float if T is a half type.
 template <class T, class Term>
 OPBOOK_INLINE T VectorSum(int64_t count, const Term& term) {
-  return VectorReduce<T>(count, 0, [](T a, T b) { return a + b; }, term);
+  using Sum = decltype(T(0) + T(0));
+  return T(VectorReduce<Sum>(
+      count, 0, [](Sum a, Sum b) { return a + b; }, [&](int64_t i) -> Sum { return term(i); }));
 }
 
 // Asks for a row to be brought into the cache, and does not wait. After its first 4 KB the CPU

@@ -55,6 +55,15 @@ bool Matches(const Layout& layout, const OpbookTensor* inputs, int count) {
   return true;
 }
 
+// A backward kernel trusts its forward's shapes, but a host may have swapped a saved array since.
+void CheckAsForward(const Node& forward, const std::vector<OpbookShape>& all_shapes,
+                    const std::vector<int32_t>& all_dtypes) {
+  const int first = forward.signature().num_visible;
+  const int end = first + forward.num_inputs() + forward.num_outputs();
+  std::vector<OpbookShape> shapes(all_shapes.begin() + first, all_shapes.begin() + end);
+  InferShapes(forward, shapes, {all_dtypes.begin() + first, all_dtypes.begin() + end});
+}
+
 std::shared_ptr<const Layout> InferLayout(const Node& node, const OpbookTensor* inputs) {
   const Signature& signature = node.signature();
   auto layout = std::make_shared<Layout>();
@@ -70,6 +79,9 @@ std::shared_ptr<const Layout> InferLayout(const Node& node, const OpbookTensor* 
   }
   InferTypes(node, dtypes, shapes);
   InferShapes(node, shapes, dtypes);
+  if (node.forward() && !node.op().has_front_end_kernel) {
+    CheckAsForward(*node.forward(), shapes, dtypes);
+  }
   for (int i = 0; i < node.num_outputs(); ++i) {
     const OpbookShape& shape = shapes[node.num_inputs() + i];
     const int dtype = dtypes[node.num_inputs() + i];

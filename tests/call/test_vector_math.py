@@ -35,7 +35,16 @@ def test_error_of_exp_and_sigmoid(tuned, dtype, low, high):
 def test_a_reduction_of_any_length_takes_each_term_once(tuned):
     for count in range(200):
         x = np.random.default_rng(count).integers(-99, 9, count).astype(np.float32)
-        assert tuned.reduce(x).tolist() == [x.sum(), x.max(initial=-np.inf), count]
+        assert tuned.reduce(x).tolist() == [x.sum(), x.max(initial=-np.inf), count, 256 * count]
+
+
+def test_a_reduction_of_floats_from_an_integer_does_not_compile(tmp_path):
+    call = (
+        "opbook::VectorReduce(9, 0, [](auto a, auto b) { return a + b; }, [](long) { return 0.5; })"
+    )
+    (tmp_path / "sum.cc").write_text(f"#include <opbook/op.h>\ndouble sum = {call};\n")
+    with raises(opbook.BuildError, "would truncate the terms"):
+        opbook.build(tmp_path / "sum.cc")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -22,7 +22,7 @@ def test_the_table_is_whole():
 def test_only_what_needs_python_is_left_out():
     """A dash is no test: such an op has no library to give to MXNet, C or ONNX Runtime."""
     for name, route, told in CELLS:
-        assert (told == "-") == (
+        assert (told == "n/a") == (
             cases()[name].is_python and route in ("MXNet", "C", "ONNX Runtime")
         )
 
@@ -32,7 +32,7 @@ def test_only_what_needs_python_is_left_out():
     [
         thorough_if(name not in SAMPLE and (name in PART_TWO or "ONNX" in rest[0]), name, *rest)
         for name, *rest in CELLS
-        if rest[1] != "-"
+        if rest[1] != "n/a"
     ],
 )
 def test_it_is_right_or_refused(name, route, told, x64):

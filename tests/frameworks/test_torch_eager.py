@@ -264,3 +264,13 @@ def test_the_device_for_cuda_tensors_uses_the_current_stream(tmp_path, monkeypat
     op(x[1::2], total[::2]).sum().backward()
     assert x.grad[1::2].equal(2 * x[1::2]) and total[::2].equal(x[1::2])
     assert op(x.detach(), x.detach().clone(), out=torch.ones(9), req="add").equal(1 + x * x)
+
+
+@pytest.mark.parametrize("swapped", [0, 1])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_saved_tensor_that_is_given_another_shape_is_refused(declared, swapped, create_graph):
+    leaves = [torch.ones(shape).double().requires_grad_() for shape in [(64, 1024), (1024,)]]
+    y = declared.scale(*leaves)
+    leaves[swapped].data = torch.ones([(2, 1024), (4,)][swapped]).double()
+    with raises(ValueError, "scale: ", "must have shape"):
+        torch.autograd.grad(y.sum(), leaves, create_graph=create_graph)

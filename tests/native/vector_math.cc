@@ -45,7 +45,7 @@ OPBOOK_REGISTER_OP(narrow)
     .add_output("y", kHalves)
     .set_forward(Cast);
 
-// The sum of x, its largest element, and how many terms were asked for.
+// The sum of x, its largest element, how many terms were asked for, and a long sum of ones.
 static void Reduce(const ForwardCall& call) {
   const float* x = call.inputs[0].dptr<float>();
   float* y = call.outputs[0].dptr<float>();
@@ -55,10 +55,11 @@ static void Reduce(const ForwardCall& call) {
   y[0] = VectorSum<float>(count, [&](int64_t i) { return ++calls[i], x[i]; });
   y[1] = VectorReduce<float>(count, -INFINITY, larger, [=](int64_t i) { return x[i]; });
   y[2] = std::count(calls.begin(), calls.end(), 1);
+  y[3] = VectorSum<bfloat16>(count * 256, [](int64_t) { return bfloat16(1.0f); });
   PrefetchRow(x + count, 1 << 30);
 }
 
 OPBOOK_REGISTER_OP(reduce)
     .add_input("x", DType::kFloat32, "(n)")
-    .add_output("y", DType::kFloat32, "(3)")
+    .add_output("y", DType::kFloat32, "(4)")
     .set_forward(Reduce);
