@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import NATIVE, STRICT, assert_close, finite_differences, raises
+from helpers import NATIVE, PLACES, STRICT, assert_close, finite_differences, raises
 from scipy import special
 
 import opbook
@@ -97,7 +97,7 @@ def every_function(v):
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize("place", [np.asarray, opbook.sim.asarray], ids=["cpu", "sim"])
+@pytest.mark.parametrize("place", PLACES)
 def test_every_function_is_right_on_parameters_and_literals(place):
     library, one = opbook.build(NATIVE / "plain_numbers.cc", flags=STRICT), place(np.ones(1))
     for name, params, v in [

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, normal, raises
+from helpers import PLACES, assert_close, normal, raises
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
@@ -97,7 +97,7 @@ def test_an_array_that_an_op_changes_is_no_constant_to_its_readers(stateful):
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("place", [np.array, opbook.sim.asarray], ids=["cpu", "sim"])
+@pytest.mark.parametrize("place", PLACES)
 def test_an_argument_may_be_a_gradient_of_the_same_executor(place):
     executor = (Variable("x") * Variable("w")).bind({"x": place(X), "w": place(X)})
     for name, other in ("xw", "wx"):

@@ -168,3 +168,11 @@ def python_sgd(outputs=()):
         list_written_arguments=lambda self: ["weight"],
         list_outputs=lambda self: list(outputs),
     )
+
+
+_NO_TSAN = pytest.mark.unsanitized("the simulator's source route defines TSan's hooks itself")
+#: Each puts an array on a device.
+PLACES = [
+    pytest.param(np.array, id="cpu"),
+    pytest.param(opbook.sim.asarray, id="sim", marks=_NO_TSAN),
+]
