@@ -1,12 +1,14 @@
 """For each exercise: the stub fails, the solution passes, and a plausible wrong answer fails."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 from cookbook_cases import every_third
+from helpers import ROOT
 
 from opbook._learn.course import EXERCISES, grade
 
@@ -278,6 +280,16 @@ def test_the_commands(tmp_path):
     assert (folder / "cuda" / "transpose.budget.svg").read_text().startswith("<svg")
     (folder / ".opbook-learn.json").write_text("[]")
     assert "is damaged" in learn(folder, "list")[1]
+
+
+def test_grades_of_version_1_are_read(tmp_path):
+    learn(tmp_path, "start", ".")
+    shutil.copy(ROOT / "tests" / "saved" / "learn-1.json", tmp_path / ".opbook-learn.json")
+    for name in ("first_formula", "leaky_relu"):
+        (tmp_path / EXERCISES[name].file).write_text("// My answer.\n")
+    listed = learn(tmp_path, "list")[1].splitlines()
+    assert any("first_formula" in line and "passed" in line for line in listed)
+    assert any("leaky_relu" in line and "failed" in line for line in listed)
 
 
 def test_watch_grades_a_file_when_it_is_saved(tmp_path):

@@ -220,12 +220,17 @@ def test_pip_applies_the_settings_that_opbook_build_does(tmp_path):
     assert environment.run(["python", "-c", code]).strip() == "8.0 False"
 
 
-def test_a_chapter_copied_from_release_0_1_installs_and_passes_its_tests(tmp_path):
+@pytest.mark.parametrize(
+    ("release", "chapter"),
+    [(1, "03_aux_states"), pytest.param(2, "13_sparse", marks=pytest.mark.thorough)],
+)
+def test_a_chapter_copied_from_a_release_installs_and_passes_its_tests(release, chapter, tmp_path):
     environment = Environment(tmp_path)
     environment.variables["OPBOOK_NVCC"] = "none"
     environment.run(["python", "-m", "pip", "install", from_wheel(tmp_path)])
-    shutil.unpack_archive(ROOT / "tests" / "saved" / "cookbook-1.tar.gz", tmp_path, filter="data")
-    install_and_test(environment, tmp_path / "cookbook" / "03_aux_states")
+    archive = ROOT / "tests" / "saved" / f"cookbook-{release}.tar.gz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    install_and_test(environment, tmp_path / "cookbook" / chapter)
 
 
 def test_a_wheel_built_with_release_0_1_works_with_no_compiler(tmp_path):

@@ -1,6 +1,7 @@
 """How the pickles of release 0.1 were made. Run it with that release, never with a later one.
 
 cookbook-1.tar.gz is that release's cookbook, and the wheel is its first chapter, built with no nvcc.
+cookbook-2.tar.gz is the cookbook of release 0.2, from `git archive`.
 """
 
 import pickle
