@@ -22,7 +22,8 @@ def rows_of(indices: np.ndarray, indptr: np.ndarray, columns: int) -> np.ndarray
     if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
         raise ValueError(f"indptr must go from 0 to {len(indices)}, and never fall; got {indptr}")
     entries = np.cumsum(np.ones_like(indices)) - 1
-    return np.asarray(np.searchsorted(indptr, entries, side="right") - 1)
+    rows: np.ndarray = np.searchsorted(indptr, entries, side="right") - 1
+    return rows
 
 
 class Spmm(opbook.CustomOp):

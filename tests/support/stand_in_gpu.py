@@ -27,12 +27,12 @@ class Simulated:
 
 
 def for_torch(patch):
-    from opbook._hosts.torch import arrays, shortcut
+    from opbook._hosts.torch import arrays
 
     memory = arrays.NativeCudaMemory(arrays.CPU_DEVICE)
     memory.device = type("Gpu", (Simulated, arrays.TorchGpu), {})(arrays.CPU_DEVICE)
     patch.setattr(arrays, "memory_of", lambda call, _: arrays.HOST if call.runs_python else memory)
-    patch.setattr(shortcut, "PLAIN", ())  # It would take the tensors to the CPU's kernels.
+    patch.setattr(arrays, "PLAIN", ())  # It would take the tensors to the CPU's kernels.
 
 
 @functools.cache
