@@ -33,6 +33,8 @@ def corrupt(monkeypatch, dtype, result, mutate):
     def spoiled(method):
         def run_and_spoil(self, *args, **kwargs):
             run = method(self, *args, **kwargs)
+            # A straight-through gradient is the incoming one, which must stay as it is.
+            run.grads = {i: grad.copy() for i, grad in run.grads.items()}
             y = run.results().get(result)
             is_new = result.endswith("_grad") == bool(run.grads)
             if is_new and y is not None and y.size and run.case.inputs[0].dtype == dtype:

@@ -120,3 +120,50 @@ def test_a_fine_ripple_is_no_false_alarm(seed):
         lambda x: x + np.sin(4000 * x) ** 2 / 4000, lambda x, dy: dy * (1 + np.sin(8000 * x))
     )
     opbook.check(op, normal((3, 4), seed=seed), only="gradient", seed=seed)
+
+
+def scalar_op(value, gradient=None, **prop):
+    return simple_op(
+        value, gradient, list_shape_patterns=lambda self: {"data": "(n)", "output": "()"}, **prop
+    )
+
+
+def test_a_scalar_loss_is_tried_on_a_long_axis():
+    def make(wide):
+        return scalar_op(
+            lambda x: np.cumsum(np.append(x, x.dtype.type(0)), dtype=wide)[-1],
+            lambda x, dy: np.full_like(x, dy),
+            dtypes=["float16", "float64"],
+        )
+
+    opbook.check(make(np.float64), normal(8), only="dtypes")
+    with raises(opbook.CheckError, "kept in float16"):
+        opbook.check(make(None), normal(8), only="dtypes")
+
+
+def test_a_scalar_loss_that_is_a_few_percent_off_in_bfloat16():
+    def make(factor):
+        return scalar_op(
+            lambda x: np.square(x.astype(float)).sum() * (factor if x.itemsize == 2 else 1),
+            dtypes=["bfloat16", "float64"],
+        )
+
+    opbook.check(make(1), normal(8), only="dtypes")
+    with raises(opbook.CheckError, "in bfloat16", "output is 1.05 times what is expected"):
+        opbook.check(make(1.05), normal(8), only="dtypes")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rows_that_mix_may_give_copies_by_chance(seed):
+    def mirrored(x):
+        return x + 2 * x[::-1]
+
+    opbook.check(simple_op(mirrored, lambda x, dy: mirrored(dy)), X[:3], only="sizes", seed=seed)
+
+
+def test_a_wrong_path_is_found_though_rows_mix():
+    def less_the_peak(x):
+        return x - x.max(initial=-np.inf) + (len(x) == 129)
+
+    with raises(opbook.CheckError, "(129, 6)", "wrong path"):
+        opbook.check(simple_op(less_the_peak), X, only="sizes")

@@ -10,7 +10,7 @@ import numpy as np
 from opbook import _core
 from opbook._base.types import Array
 from opbook._check.harness import values
-from opbook._check.harness.blame import is_the_ops
+from opbook._check.harness.blame import is_the_ops, unless_refused
 from opbook._check.harness.case import Case
 from opbook._check.harness.resize import axis_groups, lengthened
 from opbook._check.harness.runner import Run
@@ -29,6 +29,7 @@ from opbook._check.report import Result, failed, not_checked, passed
 # A half-precision sum of this many terms has long since stopped growing.
 _LONG = 5001
 _SECONDS = 0.8  # for making a function's long cases, each of which every dtype then runs
+_CALLS = 32  # over which a scalar result is gathered
 _EXTREME = 1e35
 _NOISES = 2  # A long gradient may be off by this many times its own noise.
 _FLIPPED = 0.01  # In a long array, rounding may push this share of the elements over a kink.
@@ -91,14 +92,18 @@ def _drift(session: Session, truth: Run, name: str, eps: float) -> Array | float
     return move + typical(move)
 
 
+def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Near the ends of a narrow dtype's range, anything goes."""
+    return (2.0**-14, 1e4) if dtype == np.float16 else (1e-37, 1e37)
+
+
 def _problem(
     session: Session, trial: _Trial, truth: Run, run: Run, name: str, dtype: np.dtype[Any]
 ) -> tuple[str | None, bool]:
     """Describe how a result misses the wide one, and say whether any element could be judged."""
     got, want, is_half = run.results()[name], truth.results()[name], dtype.itemsize == 2
-    # Near the ends of a narrow dtype's range, and outside the op's domain, anything goes.
-    top, bottom = (1e4, 2.0**-14) if dtype == np.float16 else (1e37, 1e-37)
-    judged = np.abs(np.asarray(want, np.float64)) <= top
+    bottom, top = _range_of(dtype)
+    judged = np.abs(np.asarray(want, np.float64)) <= top  # Outside the op's domain, it is NaN.
     if trial.kind == "large":  # Only an overflow counts, and only where nothing is truly large.
         is_modest = all(
             (np.abs(np.asarray(y, float)) <= top**0.5).all() for y in truth.results().values()
@@ -176,6 +181,35 @@ def _compare(
     return passed("dtypes", "") if has_judged else None
 
 
+def _scalar_bias(session: Session, dtype: np.dtype[Any]) -> Result | None:
+    """In a half type, one number cannot show a wrong factor. So gather a loss over many calls."""
+    survey, forward = session.survey, session.runner.forward
+    if dtype.itemsize != 2 or _CALLS * survey.seconds > _SECONDS * survey.patience:
+        return None
+    assert survey.wide_dtype is not None
+    gathered: dict[str, list[tuple[Array, Array]]] = {}
+    for _ in range(_CALLS):
+        narrow = session.nearby(session.wide, label="").cast(dtype)
+        wide = narrow and narrow.cast(survey.wide_dtype)
+        run, truth = (unless_refused(forward, case) if case else None for case in (narrow, wide))
+        if run is None or truth is None:
+            return None
+        for (name, got), want in zip(run.named_outputs().items(), truth.outputs, strict=False):
+            if got.shape == want.shape and got.size == 1 and got.dtype == dtype:
+                gathered.setdefault(name, []).append((got, want))
+        if not gathered:
+            return None
+    assert truth is not None
+    bottom, top = _range_of(dtype)
+    for name, pairs in gathered.items():
+        got, want = (np.stack(side) for side in zip(*pairs, strict=True))
+        in_range = (magnitude(want) > bottom) & (magnitude(want) <= top)
+        if problem := session.wrong_factor(truth, name, got, np.where(in_range, want, 0)):
+            detail = f"in {dtype}, {problem} {len(pairs)} calls, against {want.dtype}"
+            return failed("dtypes", detail, _CAUSES["plain"].format(dtype), name)
+    return None
+
+
 def _trials(
     session: Session, long: list[Case], dtype: np.dtype[Any], is_promised: bool
 ) -> list[_Trial]:
@@ -235,6 +269,9 @@ def check_dtypes(session: Session) -> Iterator[Result]:
                 yield result
                 return
             agreed += [dtype.name] if result else []
+        if is_promised and (finding := _scalar_bias(session, dtype)):
+            yield finding
+            return
     if agreed:
         yield passed("dtypes", f"{', '.join(dict.fromkeys(agreed))}, against {survey.wide_dtype}")
     elif any(session.wide.cast(dtype) for dtype in dtypes):

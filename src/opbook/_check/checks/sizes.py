@@ -54,10 +54,15 @@ def _row_problem(base: Run, made: Resized, run: Run) -> str | None:
     return next(filter(None, problems), None)
 
 
-def _rows_are_independent(session: Session, base: Run) -> bool:
-    """Change every row but the first. Copies of rows would not move a maximum over all of them."""
+def _rows_are_independent(session: Session, base: Run) -> bool | None:
+    """Change every row but the first, and watch that one. None if there is nothing to change.
+
+    Copies of rows would not move a maximum over all of them.
+    """
     x = base.case.inputs[0]
-    for factor in (4, -4) if len(x) > 1 and 0 in session.data(base.case) else ():
+    if len(x) < 2 or 0 not in session.data(base.case):
+        return None
+    for factor in (4, -4):
         changed = np.concatenate([x[:1], x[1:] * factor]).astype(x.dtype)
         run = unless_refused(session.runner.forward, base.case.with_input(0, changed))
         for a, b in zip(run.outputs if run else (), base.outputs, strict=False):
@@ -65,7 +70,7 @@ def _rows_are_independent(session: Session, base: Run) -> bool:
                 "", a[:1], b[:1], rounding(b[:1], b.dtype, 1024)
             ):
                 return False
-    return len(x) > 1 and 0 in session.data(base.case)
+    return True
 
 
 class _Ladder:
@@ -145,10 +150,14 @@ class _Ladder:
         if not self._judges or len(agreeing) < 3 or max(agreeing) < _SMALL[-1]:
             return None
         old = self.group.size_in(self._base.case)
-        for size, (where, problem) in self._rows.items():
-            if problem and (size > old or _rows_are_independent(self._session, self._base)):
+        odd = {size: where + problem for size, (where, problem) in self._rows.items() if problem}
+        is_independent = _rows_are_independent(self._session, self._base) if odd else None
+        # Where rows mix, as in x + flip(x), a few sizes may agree by chance.
+        most_agree = sum(size > old for size in agreeing) > sum(size > old for size in odd)
+        for size, detail in odd.items():
+            if is_independent or (size > old and (is_independent is None or most_agree)):
                 cause = "each row gave one result at other sizes, so this size takes a wrong path"
-                return failed("sizes", where + problem, cause)
+                return failed("sizes", detail, cause)
         return None
 
 

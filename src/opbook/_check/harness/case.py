@@ -127,6 +127,10 @@ class Case:
 
     def but(self, label: str = "", **changes: Any) -> Case:
         joined = ", ".join(filter(None, [self.label, label]))
+        # Arithmetic turns a 0-d array into a scalar, and an op would seem to refuse the case.
+        for name in ("inputs", "dy"):
+            if arrays := changes.get(name):
+                changes[name] = [np.asarray(x) if isinstance(x, np.generic) else x for x in arrays]
         return dataclasses.replace(self, label=joined, **changes)
 
     def with_input(self, index: int, array: Array) -> Case:

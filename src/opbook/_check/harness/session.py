@@ -207,6 +207,7 @@ class Session:
         """Describe a result that is off by a factor throughout, which rounding errors are not.
 
         In a half type, a tolerance for single elements has to be wider than a few percent.
+        The two arrays may stack the results of several calls that are like ``run``.
         """
         eps, fit = epsilon(got.dtype), fit_factor(got, expected)
         if eps < epsilon(np.dtype(np.float16)) or fit is None:
@@ -219,7 +220,8 @@ class Session:
         scaled = self.runner.attempt(self.mapped(run.case, "", lambda x: x * (1 + eps)))
         moved = scaled.results().get(name) if scaled else None
         base = run.results()[name]
-        drift = fit_factor(moved, base) if moved is not None and moved.shape == base.shape else None
-        if drift and excess <= abs(drift[0] - 1) / 2:
-            return None
+        if moved is not None and moved.shape == base.shape:
+            drift = fit_factor(np.resize(moved, got.shape), np.resize(base, got.shape))
+            if drift and excess <= abs(drift[0] - 1) / 2:
+                return None
         return f"{name} is {factor:.3g} times what is expected, throughout"
