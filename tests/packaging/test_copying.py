@@ -103,6 +103,8 @@ def test_opbook_new_gives_a_project_that_installs_and_passes_its_tests(tmp_path,
     environment.variables["OPBOOK_NVCC"] = "none"
     environment.run(["python", "-m", "pip", "install", from_wheel(tmp_path)])
     environment.run(["opbook", "new", "my_ops", "--from", chapter.name])
+    if "opbook[sim]" in (chapter / "pyproject.toml").read_text():
+        del environment.variables["OPBOOK_NVCC"]  # It installs its own.
     install_and_test(environment, tmp_path / "my_ops")
 
 
@@ -112,6 +114,7 @@ def test_a_blank_project_installs_with_a_source_deleted_and_one_added(tmp_path):
     environment.variables["OPBOOK_NVCC"] = "none"
     environment.run(["python", "-m", "pip", "install", from_wheel(tmp_path)])
     environment.run(["opbook", "new", "my_ops", "--op", "layer_norm"])
+    del environment.variables["PYTEST_ADDOPTS"]
     assert "3 passed" in follow_readme(environment, project)
     for source in project.glob("layer_norm.*"):
         source.unlink()
