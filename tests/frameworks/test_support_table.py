@@ -20,7 +20,7 @@ def test_the_table_is_whole():
 
 
 def test_only_what_needs_python_is_left_out():
-    """A dash is no test: such an op has no library to give to MXNet, C or ONNX Runtime."""
+    """An n/a is no test: such an op has no library to give to MXNet, C or ONNX Runtime."""
     for name, route, told in CELLS:
         assert (told == "n/a") == (
             cases()[name].is_python and route in ("MXNet", "C", "ONNX Runtime")

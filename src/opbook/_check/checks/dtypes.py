@@ -97,6 +97,12 @@ def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
     return (2.0**-14, 1e4) if dtype == np.float16 else (1e-37, 1e37)
 
 
+def _in_range(want: Array, dtype: np.dtype[Any]) -> Array:
+    """Zero the elements that are out of that range, so that no factor is fitted to them."""
+    (bottom, top), sizes = _range_of(dtype), magnitude(want)
+    return np.where((sizes > bottom) & (sizes <= top), want, 0)
+
+
 def _problem(
     session: Session, trial: _Trial, truth: Run, run: Run, name: str, dtype: np.dtype[Any]
 ) -> tuple[str | None, bool]:
@@ -128,8 +134,7 @@ def _problem(
         tolerance = tolerance + _NOISES * _backward_noise(session, run, name)
         is_off = judged & (np.abs(np.asarray(got, float) - np.asarray(want, float)) > tolerance)
         problem = problem if is_off.mean() > _FLIPPED else None
-    in_range = judged & (magnitude(want) > bottom)
-    problem = problem or session.wrong_factor(truth, name, got, np.where(in_range, want, 0))
+    problem = problem or session.wrong_factor(truth, name, got, _in_range(want, dtype))
     return problem, bool(judged.any())
 
 
@@ -200,11 +205,9 @@ def _scalar_bias(session: Session, dtype: np.dtype[Any]) -> Result | None:
         if not gathered:
             return None
     assert truth is not None
-    bottom, top = _range_of(dtype)
     for name, pairs in gathered.items():
         got, want = (np.stack(side) for side in zip(*pairs, strict=True))
-        in_range = (magnitude(want) > bottom) & (magnitude(want) <= top)
-        if problem := session.wrong_factor(truth, name, got, np.where(in_range, want, 0)):
+        if problem := session.wrong_factor(truth, name, got, _in_range(want, dtype)):
             detail = f"in {dtype}, {problem} {len(pairs)} calls, against {want.dtype}"
             return failed("dtypes", detail, _CAUSES["plain"].format(dtype), name)
     return None
